@@ -1,0 +1,41 @@
+"""Array types, and the one way to work through many rows in bounded memory."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Columns: TypeAlias = dict[str, Array]
+Rows: TypeAlias = slice | Array
+
+# Cells in a block: few enough to stay in cache, enough that numpy's call overhead does not show.
+BLOCK_CELLS = 65_536
+
+
+def thread_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_blocks(function: Callable[[slice], Columns], n: int, width: int = 1) -> Columns:
+    """Join the columns that `function` gives for blocks of `n` rows, each row `width` cells wide.
+
+    Blocks run on all cores. Their edges do not depend on the number of cores, so nor do the results.
+    """
+    size = max(BLOCK_CELLS // max(width, 4), 64)
+    first = function(slice(0, min(size, n)))
+    if n <= size:
+        return first
+    joined = {name: np.empty(n, column.dtype) for name, column in first.items()}
+
+    def fill(start: int) -> None:
+        rows = slice(start, min(start + size, n))
+        for name, column in (function(rows) if start else first).items():
+            joined[name][rows] = column
+
+    with ThreadPoolExecutor(thread_count()) as pool:
+        list(pool.map(fill, range(0, n, size)))
+    return joined

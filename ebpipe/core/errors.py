@@ -1,0 +1,23 @@
+"""The error that users see, and the words for a near miss."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause and, where it can, the fix."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, with the nearest one suggested."""
+    by_folded = {choice.casefold(): choice for choice in known}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)
+    guess = f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
+    choices = list(by_folded.values())
+    listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
+    return InputError(f"Unknown {kind} '{name}'.{guess} Choose from: {listed or 'none'}.")

@@ -1,0 +1,119 @@
+"""The one type of priors and posteriors, and Bayes' rule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ebpipe.core.arrays import Array, Rows, map_blocks
+from ebpipe.core.families import Family
+from ebpipe.core.likelihoods import Likelihood
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """A distribution for each row. Arrays are (components, rows), or (components, 1) if rows share them."""
+
+    weights: Array
+    components: Family
+
+    @classmethod
+    def of(cls, family: type[Family], weights: ArrayLike = 1.0, **fields: ArrayLike) -> Self:
+        """One distribution, from a scalar or a vector for each field.
+
+        >>> from ebpipe.core.families import Gammas
+        >>> Mixture.of(Gammas, shape=2, rate=4).mean
+        array([0.5])
+        """
+        shares, *values = np.broadcast_arrays(
+            *(np.asarray(v, dtype=float).reshape(-1, 1) for v in (weights, *fields.values()))
+        )
+        return cls(shares / shares.sum(), family(**dict(zip(fields, values, strict=True))))
+
+    @classmethod
+    def stack(cls, mixtures: Sequence["Mixture"]) -> Self:
+        """Single distributions of one family as the rows of one mixture; short ones get zero weights."""
+        sizes = np.array([mixture.size for mixture in mixtures])
+        position = np.arange(sizes.max())[:, None]
+        index = np.cumsum(sizes) - sizes + np.minimum(position, sizes - 1)
+        family = mixtures[0].components
+        fields = {
+            name: np.concatenate([getattr(mixture.components, name) for mixture in mixtures])[index, 0]
+            for name in vars(family)
+        }
+        weights = np.concatenate([mixture.weights for mixture in mixtures])[index, 0]
+        return cls(weights * (position < sizes), type(family)(**fields))
+
+    @property
+    def size(self) -> int:
+        return len(self.weights)
+
+    def take(self, rows: Rows) -> Self:
+        def pick(values: Array) -> Array:
+            return values if values.shape[1] == 1 else values[:, rows]
+
+        return type(self)(pick(self.weights), self.components.map(pick))
+
+    def average(self, values: Array) -> Array:
+        """The weighted mean over components."""
+        return (self.weights * values).sum(axis=0)
+
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        means, variances = self.components.moments()
+        mean = self.average(means)
+        return mean, self.average(variances + (means - mean) ** 2)
+
+    @property
+    def mean(self) -> Array:
+        return self.moments[0]
+
+    @property
+    def sd(self) -> Array:
+        return np.sqrt(self.moments[1])
+
+    def cdf(self, x: Array | float) -> Array:
+        return self.average(self.components.cdf(x))
+
+    def sf(self, x: Array | float) -> Array:
+        return self.average(self.components.sf(x))
+
+    def pdf(self, x: Array | float) -> Array:
+        return self.average(self.components.pdf(x))
+
+    def mean_below(self, x: Array | float) -> Array:
+        return self.average(self.components.mean_below(x))
+
+    def mass_at(self, x: Array | float) -> Array:
+        means, variances = self.components.moments()
+        return self.average((variances == 0) & (means == x))
+
+
+def update(prior: Mixture, data: Likelihood) -> Mixture:
+    """Bayes' rule: each row's posterior. It holds components × rows cells, so give it a block of rows."""
+    weights = prior.weights if prior.size == 1 else _weigh(prior, data)[0]
+    return Mixture(weights, prior.components.given(data))
+
+
+def log_marginal(prior: Mixture, data: Likelihood) -> Array:
+    """The log density of each observation, with θ integrated out."""
+
+    def block(rows: slice) -> dict[str, Array]:
+        return {"log_density": _weigh(prior.take(rows), data.take(rows))[1]}
+
+    return map_blocks(block, len(data), prior.size)["log_density"]
+
+
+def _weigh(prior: Mixture, data: Likelihood) -> tuple[Array, Array]:
+    """Posterior weights and the log marginal. The weights are NaN for a row that the prior rules out."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        joint = prior.components.log_evidence(data) + np.log(prior.weights)
+        peak = np.maximum(joint.max(axis=0), np.finfo(float).min)
+        joint -= peak
+        np.exp(joint, out=joint)
+        total = joint.sum(axis=0)
+        joint /= total
+        return joint, peak + np.log(total)

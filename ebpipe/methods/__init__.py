@@ -1,0 +1,1 @@
+"""One estimator a file, on arrays. `ebpipe.catalog` says how a table reaches them."""
