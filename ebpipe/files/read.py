@@ -1,0 +1,183 @@
+"""Any table that a user has, as a polars frame or a Parquet file."""
+
+import glob
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from ebpipe.core.errors import InputError, require
+from ebpipe.files import formats
+from ebpipe.files.cells import EXACT, Survey, typed
+from ebpipe.files.delimited import Delimited
+from ebpipe.files.headers import column_names
+from ebpipe.files.numbers import MISSING
+from ebpipe.files.text import open_bytes
+
+MAX_WHOLE_FILE = 2**29  # bytes, for the formats that cannot be streamed
+
+T = TypeVar("T")
+
+
+def find_files(pattern: str | Path) -> list[Path]:
+    """The file of this name or, if there is none, the files that it matches as a glob, sorted."""
+    path = Path(pattern).expanduser()
+    if path.is_file():
+        return [path]
+    require(not path.is_dir(), f"'{path}' is a folder. Name a file, or a glob such as '{path / '*.csv'}'.")
+    # Folders that exist are taken as written, even with brackets in their names.
+    root = next(parent for parent in path.parents if parent.is_dir())
+    matches = (root / name for name in glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True))  # noqa: PTH207
+    files = sorted(match for match in matches if match.is_file() and not match.name.startswith("~$"))
+    require(files, f"No file matches '{pattern}'.")
+    return files
+
+
+def read_table(source: Any) -> pl.DataFrame:
+    """A path, a glob, a polars, pandas or Arrow table, or a dict of columns."""
+    if isinstance(source, str | Path):
+        return combine([_load(path, pl.LazyFrame.collect).lazy() for path in find_files(source)]).collect()
+    with _blaming("the table"):
+        return _named(formats.from_memory(source).lazy()).collect()
+
+
+def copy_to_parquet(path: Path, target: Path) -> int:
+    """Write what `read_table` gives for one file, without holding it in memory. Returns the number of rows."""
+    try:
+        _load(path, lambda frame: frame.sink_parquet(target, compression="snappy"))
+    except BaseException:
+        target.unlink(missing_ok=True)
+        raise
+    return pl.scan_parquet(target, glob=False).select(pl.len()).collect().item()
+
+
+def combine(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    """Stack tables by column name, in any case. Each column gets a type that holds all its values."""
+    if len(frames) == 1:
+        return frames[0]
+    spelling: dict[str, str] = {}
+    frames = [
+        frame.rename({name: spelling.setdefault(name.casefold(), name) for name in frame.collect_schema()})
+        for frame in frames
+    ]
+    schemas = [frame.collect_schema() for frame in frames]
+    for name in spelling.values():
+        dtypes = {i: schema[name] for i, schema in enumerate(schemas) if name in schema}
+        if len(set(dtypes.values())) > 1:
+            dtype = _widest([frames[i].select(name) for i in dtypes])
+            for i in dtypes:
+                frames[i] = frames[i].with_columns(pl.col(name).cast(dtype, strict=False))
+    return pl.concat(frames, how="diagonal")
+
+
+def _widest(parts: list[pl.LazyFrame]) -> pl.DataType:
+    """The type for one column that differs between tables. A part with no values has no say."""
+    kept, has_long = [], False
+    for part in parts:
+        dtype = part.collect_schema().dtypes()[0]
+        present = ~pl.first().is_in(MISSING) if dtype == pl.String else pl.first().is_not_null()
+        if part.filter(present).head(1).collect().height:
+            kept.append(part.clear())
+            if dtype.is_integer():
+                has_long |= part.select(pl.first().cast(pl.Float64).abs().max() >= EXACT).collect().item()
+    dtypes = {part.collect_schema().dtypes()[0] for part in kept}
+    if len(dtypes) == 1 and not dtypes & {pl.Categorical(), pl.Boolean()}:
+        return dtypes.pop()
+    if dtypes and all(dtype.is_integer() or dtype.is_nested() or dtype.is_temporal() for dtype in dtypes):
+        return pl.concat(kept, how="vertical_relaxed").collect_schema().dtypes()[0]
+    return pl.Float64() if dtypes and all(d.is_numeric() for d in dtypes) and not has_long else pl.String()
+
+
+def _load(path: Path, consume: Callable[[pl.LazyFrame], T]) -> T:
+    with _blaming(f"'{path}'"):
+        with open_bytes(path) as file:
+            magic = file.read(4)
+        require(magic, "the file is empty.")
+        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        if magic == b"PAR1" or suffix in (".parquet", ".pq"):
+            return consume(_named(pl.scan_parquet(path, glob=False, hive_partitioning=False)))
+        if suffix in (".rds", ".rda", ".rdata"):
+            read = formats.read_r
+        elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            read = formats.read_workbook
+        elif suffix in (".jsonl", ".ndjson", ".json"):
+            read = _read_json
+        else:
+            return _stream(Delimited.of(path), consume)
+        require(
+            path.stat().st_size <= MAX_WHOLE_FILE,
+            f"files of this format are limited to {MAX_WHOLE_FILE >> 20} MB. Save it as CSV or Parquet.",
+        )
+        return consume(_named(read(path).lazy()))
+
+
+def _read_json(path: Path) -> pl.DataFrame:
+    blocks = [_named(block) for block in formats.json_blocks(path)]
+    require(blocks, "the file is empty.")
+    return combine(blocks).collect()
+
+
+def _stream(file: Delimited, consume: Callable[[pl.LazyFrame], T]) -> T:
+    """One pass with the first block's types, and a second only if a later block has changed them."""
+    survey, rest = Survey(file.separator), file.blocks()
+    first = next((block for block in rest if block.height), None)
+    if first is None:
+        raise InputError("it has a header but no rows.")
+    survey.add(first)
+    readings = survey.readings()
+
+    def while_unchanged() -> Iterator[pl.DataFrame]:
+        yield typed(first, readings)
+        for block in rest:
+            survey.add(block)
+            if survey.readings() == readings:
+                yield typed(block, readings)
+            else:
+                skipped.append(True)
+
+    skipped: list[bool] = []
+    result = _feed(while_unchanged(), consume)
+    survey.refuse_doubt(file.locate)
+    if skipped:
+        final = survey.readings()
+        return _feed((typed(block, final) for block in file.blocks()), consume)
+    return result
+
+
+def _feed(blocks: Iterator[pl.DataFrame], consume: Callable[[pl.LazyFrame], T]) -> T:
+    first, failures = next(blocks), []
+
+    def source(*_: object) -> Iterator[pl.DataFrame]:
+        yield first
+        try:
+            yield from blocks
+        except Exception as error:  # polars would wrap it in an error of its own
+            failures.append(error)
+
+    result = consume(register_io_source(source, schema=first.schema))
+    if failures:
+        raise failures[0]
+    return result
+
+
+def _named(frame: pl.LazyFrame) -> pl.LazyFrame:
+    names = frame.collect_schema().names()
+    require(names, "it has no columns.")
+    return frame.select(pl.nth(i).alias(name) for i, name in enumerate(column_names(names)))
+
+
+@contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    """Libraries fail on a damaged file in many ways. All become an InputError that names it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot read {what}: {error}") from None
+    except MemoryError:
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise InputError(f"Cannot read {what}, which may be damaged or cut short: {cause}") from error
