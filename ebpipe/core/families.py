@@ -53,6 +53,10 @@ class Family(ABC):
         """Each component's posterior for each observation."""
         raise self.mismatch(data)
 
+    def is_point(self) -> Array:
+        """Where a component is a point mass."""
+        return self.moments()[1] == 0
+
     def scaled(self, factor: Array) -> Self:
         """The distribution of factor × θ."""
         raise InputError(f"A {self.name} prior cannot be rescaled.")
@@ -140,8 +144,11 @@ class Normals(Family):
         credibility = self.sd**2 / (self.sd**2 + data.se**2)
         return Normals(self.mean + credibility * (data.estimate - self.mean), np.sqrt(credibility) * data.se)
 
+    def is_point(self) -> Array:
+        return self.sd == 0
+
     def scaled(self, factor: Array) -> Self:
-        return self.map(lambda values: values * factor)
+        return type(self)(self.mean * factor, self.sd * np.abs(factor))
 
     def _standardised(self, x: Array | float) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):

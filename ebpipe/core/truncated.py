@@ -1,0 +1,184 @@
+"""Normal and t distributions cut to an interval: the posteriors of uniform and Laplace priors."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from ebpipe.core.arrays import Array
+from ebpipe.core.families import Family
+from ebpipe.core.special import LOG_ROOT_2PI
+
+NARROW = 0.01  # the log density changes by less than this over a narrow interval
+FAR = 20.0  # standard units past which the closed form of the variance cancels
+DEPTH = 36.0  # a fall of the log density past which there is no mass, to rounding
+
+
+@dataclass(frozen=True)
+class Truncated(Family):
+    """centre + scale × T within [lower, upper], for a symmetric T. Equal ends make a point mass."""
+
+    centre: Array
+    scale: Array
+    lower: Array
+    upper: Array
+
+    @abstractmethod
+    def _log_pdf(self, t: Array) -> Array:
+        """Of T, as are the methods below."""
+
+    @abstractmethod
+    def _log_cdf(self, t: Array) -> Array: ...
+
+    @abstractmethod
+    def _inverse_log_cdf(self, log_p: Array) -> Array: ...
+
+    @abstractmethod
+    def _closed_moments(self, a: Array, b: Array, log_mass: Array) -> tuple[Array, Array, Array]:
+        """E[T] and E[T²] on [a, b], and where these formulas hold."""
+
+    @abstractmethod
+    def _depth(self, b: Array) -> Array:
+        """How far below b ≤ 0 the log density has fallen by DEPTH."""
+
+    def log_mass(self) -> Array:
+        """The log of the uncut distribution's mass on the interval."""
+        return self._log_mass(self.lower, self.upper)
+
+    @np.errstate(all="ignore")
+    def moments(self) -> tuple[Array, Array]:
+        side, a, b, width = self._mirrored(self.lower, self.upper)
+        first, second, holds = self._closed_moments(a, b, self.log_mass())
+        mean, variance = self.centre + side * self.scale * first, self.scale**2 * (second - first**2)
+        narrow = width * np.maximum(np.abs(b), 1) < NARROW
+        for cells, nodes in ((narrow & (width > 0), 4), (~narrow & (~holds | (b < -FAR)), 64)):
+            if cells.any():
+                mean[cells], variance[cells] = self._cells(cells)._integrated_moments(nodes)
+        return np.where(width > 0, mean, self.lower), np.where(width > 0, variance, 0)
+
+    def cdf(self, x: Array | float) -> Array:
+        return np.where(x >= self.upper, 1, self._share(self.lower, np.clip(x, self.lower, self.upper)))
+
+    def sf(self, x: Array | float) -> Array:
+        return np.where(x < self.lower, 1, self._share(np.clip(x, self.lower, self.upper), self.upper))
+
+    @np.errstate(all="ignore")
+    def pdf(self, x: Array | float) -> Array:
+        log_density = self._log_pdf((x - self.centre) / self.scale) - self.log_mass()
+        return np.where((self.lower <= x) & (x < self.upper), np.exp(log_density) / self.scale, 0)
+
+    @np.errstate(all="ignore")
+    def quantile(self, q: Array | float) -> Array:
+        side, a, b, width = self._mirrored(self.lower, self.upper)
+        share = np.where(side > 0, q, 1 - q)
+        log_p = np.logaddexp(self._log_cdf(a) + np.log1p(-share), self._log_cdf(b) + np.log(share))
+        found = np.clip(self.centre + side * self.scale * self._inverse_log_cdf(log_p), self.lower, self.upper)
+        return np.where(width < 1e-8, self.lower + q * (self.upper - self.lower), found)
+
+    def mean_below(self, x: Array | float) -> Array:
+        return self.cdf(x) * replace(self, upper=np.clip(x, self.lower, self.upper)).moments()[0]
+
+    def is_point(self) -> Array:
+        return self.lower == self.upper
+
+    def scaled(self, factor: Array) -> Self:
+        ends = self.lower * factor, self.upper * factor
+        centre, scale = self.centre * factor, self.scale * np.abs(factor)
+        return replace(self, centre=centre, scale=scale, lower=np.minimum(*ends), upper=np.maximum(*ends))
+
+    def _cells(self, chosen: Array) -> Self:
+        return self.map(lambda values: np.broadcast_to(values, chosen.shape)[chosen])
+
+    def _mirrored(self, lower: Array, upper: Array) -> tuple[Array, Array, Array, Array]:
+        """The interval [a, b] of side × T that lies mostly below 0, where a cdf keeps its digits."""
+        a, b = (lower - self.centre) / self.scale, (upper - self.centre) / self.scale
+        width = np.broadcast_to((upper - lower) / self.scale, np.broadcast_shapes(a.shape, b.shape))
+        return np.where(a > -b, -1.0, 1.0), np.minimum(a, -b), np.minimum(b, -a), width
+
+    @np.errstate(all="ignore")
+    def _log_mass(self, lower: Array, upper: Array) -> Array:
+        _, a, b, width = self._mirrored(lower, upper)
+        through = self._log_cdf(b)
+        fall = self._log_cdf(a) - through
+        log_mass = through + np.log(-np.expm1(fall))
+        close = ~(fall < -1e-5)  # the two cdfs cancel, and the midpoint rule is exact to rounding
+        if close.any():
+            log_mass[close] = self._cells(close)._log_pdf((a + b)[close] / 2) + np.log(width[close])
+        return log_mass
+
+    @np.errstate(all="ignore")
+    def _share(self, lower: Array, upper: Array) -> Array:
+        share = np.exp(self._log_mass(lower, upper) - self.log_mass())
+        return np.where(lower < upper, np.minimum(share, 1), 0)
+
+    def _integrated_moments(self, nodes: int) -> tuple[Array, Array]:
+        """Gauss-Legendre quadrature in asinh(T), measured from the end that is nearer the centre."""
+        side, _, b, width = self._mirrored(self.lower, self.upper)
+        length = np.minimum(width, np.maximum(b, 0) + self._depth(np.minimum(b, 0)))
+        top = np.arcsinh(b)
+        span = np.where(length < 1e-6 * np.hypot(1, b), length / np.hypot(1, b), top - np.arcsinh(b - length))
+        points, weights = special.roots_sh_legendre(nodes)
+        u = points[:, None] * span
+        offset = 2 * np.cosh(top - u / 2) * np.sinh(u / 2)  # b - sinh(top - u)
+        log_density = self._log_pdf(b - offset)
+        density = weights[:, None] * np.cosh(top - u) * np.exp(log_density - log_density.max(axis=0))
+        mean = np.average(offset, axis=0, weights=density)
+        variance = np.average((offset - mean) ** 2, axis=0, weights=density)
+        return np.where(side > 0, self.upper, self.lower) - side * self.scale * mean, self.scale**2 * variance
+
+
+@dataclass(frozen=True)
+class TruncatedNormals(Truncated):
+    name = "truncated_normal"
+
+    def _log_pdf(self, t: Array) -> Array:
+        return -0.5 * t**2 - LOG_ROOT_2PI
+
+    def _log_cdf(self, t: Array) -> Array:
+        return special.log_ndtr(t)
+
+    def _inverse_log_cdf(self, log_p: Array) -> Array:
+        return special.ndtri_exp(log_p)
+
+    def _closed_moments(self, a: Array, b: Array, log_mass: Array) -> tuple[Array, Array, Array]:
+        at_a, at_b = np.exp(self._log_pdf(a) - log_mass), np.exp(self._log_pdf(b) - log_mass)
+        return at_a - at_b, 1 + np.where(at_a > 0, a * at_a, 0) - b * at_b, np.array(True)
+
+    def _depth(self, b: Array) -> Array:
+        return 2 * DEPTH / (np.sqrt(b**2 + 2 * DEPTH) - b)
+
+
+@dataclass(frozen=True)
+class TruncatedTs(Truncated):
+    name = "truncated_t"
+    df: Array
+
+    def _log_pdf(self, t: Array) -> Array:
+        constant = special.betaln(self.df / 2, 0.5) + 0.5 * np.log(self.df)
+        return -(self.df + 1) / 2 * np.log1p(t**2 / self.df) - constant
+
+    def _log_cdf(self, t: Array) -> Array:
+        p = special.stdtr(self.df, t)
+        log_p = np.log(p)
+        lost = p < 1e-290
+        if lost.any():  # the tail's asymptotic series
+            far, t = self._cells(lost), np.broadcast_to(t, p.shape)[lost]
+            r = far.df / t**2
+            series = 1 - r / (far.df + 2) * (1 - 3 * r / (far.df + 4) * (1 - 5 * r / (far.df + 6)))
+            log_p[lost] = far._log_pdf(t) + np.log((far.df / -t - t) / far.df * series)
+        return log_p
+
+    def _inverse_log_cdf(self, log_p: Array) -> Array:
+        return special.stdtrit(self.df, np.exp(log_p))
+
+    def _closed_moments(self, a: Array, b: Array, log_mass: Array) -> tuple[Array, Array, Array]:
+        at_a, at_b = ((self.df + t**2) * np.exp(self._log_pdf(t) - log_mass) for t in (a, b))
+        holds = (np.abs(self.df - 1) > 0.01) & (np.abs(self.df - 2) > 0.01)
+        return (at_a - at_b) / (self.df - 1), (self.df + a * at_a - b * at_b) / (self.df - 2), holds
+
+    def _depth(self, b: Array) -> Array:
+        # The fall is that of T² times the density, which the variance needs.
+        rise = (self.df + b**2) * np.expm1(2 * DEPTH / np.maximum(self.df - 2, 0.5))
+        return rise / (np.sqrt(b**2 + rise) - b)

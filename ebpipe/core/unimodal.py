@@ -1,0 +1,174 @@
+"""Uniform and Laplace components, for priors that fall away from a mode."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from ebpipe.core.arrays import Array
+from ebpipe.core.families import Family
+from ebpipe.core.likelihoods import Likelihood, Normal, StudentT
+from ebpipe.core.truncated import Truncated, TruncatedNormals, TruncatedTs
+
+
+@dataclass(frozen=True)
+class Uniforms(Family):
+    """Uniform distributions; one with equal ends is a point mass. They go with normal and t data."""
+
+    name = "uniform"
+    lower: Array
+    upper: Array
+
+    def moments(self) -> tuple[Array, Array]:
+        return (self.lower + self.upper) / 2, (self.upper - self.lower) ** 2 / 12
+
+    def cdf(self, x: Array | float) -> Array:
+        return np.where(x >= self.upper, 1, np.clip(x - self.lower, 0, self.upper - self.lower) / self._width)
+
+    def sf(self, x: Array | float) -> Array:
+        return np.where(x < self.lower, 1, np.clip(self.upper - x, 0, self.upper - self.lower) / self._width)
+
+    def pdf(self, x: Array | float) -> Array:
+        return ((self.lower <= x) & (x < self.upper)) / self._width
+
+    def quantile(self, q: Array | float) -> Array:
+        return self.lower + q * (self.upper - self.lower)
+
+    def mean_below(self, x: Array | float) -> Array:
+        return self.cdf(x) * (self.lower + np.clip(x, self.lower, self.upper)) / 2
+
+    def log_evidence(self, data: Likelihood) -> Array:
+        spread = self.given(data).log_mass() - np.log(self._width)
+        return _at_points(spread, self.is_point(), data, self.lower)
+
+    def given(self, data: Likelihood) -> Truncated:
+        if isinstance(data, StudentT):
+            return TruncatedTs(data.estimate[None], data.se[None], self.lower, self.upper, _row(data.df))
+        data = self.conjugate(data, Normal)
+        return TruncatedNormals(data.estimate[None], data.se[None], self.lower, self.upper)
+
+    def scaled(self, factor: Array) -> Self:
+        ends = self.lower * factor, self.upper * factor
+        return type(self)(np.minimum(*ends), np.maximum(*ends))
+
+    @property
+    def _width(self) -> Array:
+        return np.where(self.upper > self.lower, self.upper - self.lower, 1)
+
+
+@dataclass(frozen=True)
+class Laplaces(Family):
+    """Densities exp(-|θ - mean| / scale) / (2 scale); one with scale 0 is a point mass."""
+
+    name = "laplace"
+    mean: Array
+    scale: Array
+
+    def moments(self) -> tuple[Array, Array]:
+        return self.mean, 2 * self.scale**2
+
+    def cdf(self, x: Array | float) -> Array:
+        return np.where(x < self.mean, self._tail(x), 1 - self._tail(x))
+
+    def sf(self, x: Array | float) -> Array:
+        return np.where(x < self.mean, 1 - self._tail(x), self._tail(x))
+
+    def pdf(self, x: Array | float) -> Array:
+        return self._tail(x) / self._divisor
+
+    def quantile(self, q: Array | float) -> Array:
+        return self.mean - self.scale * np.sign(q - 0.5) * np.log(2 * np.minimum(q, 1 - q))
+
+    def mean_below(self, x: Array | float) -> Array:
+        return self.mean * self.cdf(x) - (np.abs(x - self.mean) + self.scale) * self._tail(x)
+
+    def log_evidence(self, data: Likelihood) -> Array:
+        spread = np.logaddexp(*self._log_sides(self.conjugate(data, Normal))) - np.log(2 * self._divisor)
+        return _at_points(spread, self.is_point(), data, self.mean)
+
+    def given(self, data: Likelihood) -> "Spliced":
+        data = self.conjugate(data, Normal)
+        pull, reach = data.se**2 / self._divisor, np.where(self.scale > 0, np.inf, 0)
+        return Spliced(
+            np.subtract(*self._log_sides(data)),
+            TruncatedNormals(data.estimate + pull, data.se[None], self.mean - reach, self.mean),
+            TruncatedNormals(data.estimate - pull, data.se[None], self.mean, self.mean + reach),
+        )
+
+    def scaled(self, factor: Array) -> Self:
+        return type(self)(self.mean * factor, self.scale * np.abs(factor))
+
+    @property
+    def _divisor(self) -> Array:
+        return np.where(self.scale > 0, self.scale, 1)
+
+    def _tail(self, x: Array | float) -> Array:
+        return (self.scale > 0) * np.exp(-np.abs(x - self.mean) / self._divisor) / 2
+
+    def _log_sides(self, data: Normal) -> tuple[Array, Array]:
+        """log ∫ exp(-|θ - mean| / scale) p(estimate | θ) dθ, below the mean and above it."""
+        z, rate = (data.estimate - self.mean) / data.se, data.se / self._divisor
+
+        def above(z: Array) -> Array:
+            # Each form keeps its digits on its own side of z = rate.
+            tail = special.erfcx(np.abs(rate - z) / np.sqrt(2)) / 2
+            bulk = rate * (rate / 2 - z) + np.log1p(-tail * np.exp(-0.5 * (rate - z) ** 2))
+            return np.where(z > rate, bulk, np.log(tail) - 0.5 * z**2)
+
+        return above(-z), above(z)
+
+
+@dataclass(frozen=True)
+class Spliced(Family):
+    """Two pieces that meet at a point, with the log odds of the lower one."""
+
+    name = "spliced"
+    log_odds: Array
+    below: Family
+    above: Family
+
+    def moments(self) -> tuple[Array, Array]:
+        (low, low_variance), (high, high_variance) = self.below.moments(), self.above.moments()
+        mean = np.where(low == high, low, self._blend(low, high))
+        return mean, self._blend(low_variance + (low - mean) ** 2, high_variance + (high - mean) ** 2)
+
+    def cdf(self, x: Array | float) -> Array:
+        return self._blend(self.below.cdf(x), self.above.cdf(x))
+
+    def sf(self, x: Array | float) -> Array:
+        return self._blend(self.below.sf(x), self.above.sf(x))
+
+    def pdf(self, x: Array | float) -> Array:
+        return self._blend(self.below.pdf(x), self.above.pdf(x))
+
+    @np.errstate(all="ignore")
+    def quantile(self, q: Array | float) -> Array:
+        share = special.expit(self.log_odds)
+        low, high = self.below.quantile(q / share), self.above.quantile((q - share) / (1 - share))
+        return np.where(q <= share, low, high)
+
+    def mean_below(self, x: Array | float) -> Array:
+        return self._blend(self.below.mean_below(x), self.above.mean_below(x))
+
+    def is_point(self) -> Array:
+        return self.below.is_point() & self.above.is_point()
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        return type(self)(function(self.log_odds), self.below.map(function), self.above.map(function))
+
+    def _blend(self, below: Array, above: Array) -> Array:
+        return special.expit(self.log_odds) * below + special.expit(-self.log_odds) * above
+
+
+def _at_points(log_evidence: Array, points: Array, data: Likelihood, at: Array) -> Array:
+    """The log evidence with that of the point masses filled in."""
+    some = points.any(axis=1)
+    log_evidence[some] = np.where(points[some], data.log_density(at[some]), log_evidence[some])
+    return log_evidence
+
+
+def _row(values: Array) -> Array:
+    """One cell where all rows agree, so that what depends on it alone is computed once."""
+    return values[None, :1] if (values == values[:1]).all() else values[None]
