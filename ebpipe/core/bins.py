@@ -1,0 +1,66 @@
+"""Where each observation lies and how precise it is, on one footing for every likelihood."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ebpipe.core.arrays import Array
+from ebpipe.core.likelihoods import Binomial, Likelihood, Normal, Poisson, StudentT
+
+BIN_WIDTH = 0.2  # in standard errors
+LEVELS_PER_OCTAVE = 4  # of the standard error
+
+
+def stabilised(data: Likelihood) -> tuple[Array, Array]:
+    """Estimates and standard errors on the scale where the error does not depend on θ."""
+    match data:
+        case Poisson(count, exposure):
+            exposure = np.maximum(exposure, 1e-300)
+            return np.sqrt(count / exposure), 0.5 / np.sqrt(exposure)
+        case Binomial(successes, trials):
+            trials = np.maximum(trials, 1e-300)
+            return np.arcsin(np.sqrt(np.minimum(successes / trials, 1))), 0.5 / np.sqrt(trials)
+    assert isinstance(data, Normal | StudentT)
+    return data.estimate, data.se
+
+
+def unstabilised(data: Likelihood, position: Array) -> Array:
+    """θ at these positions on the scale of `stabilised`."""
+    if isinstance(data, Poisson):
+        return position**2
+    return np.sin(position) ** 2 if isinstance(data, Binomial) else position
+
+
+@dataclass(frozen=True)
+class Binned:
+    """The rows that have units, with like ones side by side; and each bin of them as one mean row."""
+
+    data: Likelihood
+    units: Array
+    means: Likelihood
+    totals: Array
+
+
+def binned(data: Likelihood, units: Array) -> Binned:
+    if not units.all():
+        data, units = data.take(units > 0), units[units > 0]
+    key = _bin_key(data)
+    order = np.argsort(key)
+    key, data, units = key[order], data.take(order), units[order]
+    starts = np.flatnonzero(np.append(True, key[1:] != key[:-1]))
+    totals = np.add.reduceat(units, starts)
+    means = {name: np.add.reduceat(values * units, starts) / totals for name, values in vars(data).items()}
+    return Binned(data, units, type(data)(**means), totals)
+
+
+def _bin_key(data: Likelihood) -> Array:
+    """An integer that sorts rows by the level of their standard error, then by position."""
+    position, se = stabilised(data)
+    least = se.min()
+    level = (np.log2(se / least) * LEVELS_PER_OCTAVE + 0.5).astype(np.int64)
+    widths = BIN_WIDTH * least * np.exp2(np.arange(level.max() + 1) / LEVELS_PER_OCTAVE)
+    centre = position[0] if np.abs(position).min() > 1e9 * least else 0.0
+    cell = np.clip((position - centre) / widths[level] + 0.5, -(2.0**44), 2.0**44)
+    if isinstance(data, StudentT):
+        level = level * 16 + np.minimum(12 / data.df, 15).astype(np.int64)
+    return (level << 46) + np.floor(cell).astype(np.int64)
