@@ -18,6 +18,8 @@ record <- function(...) {
 # Run the comparisons in `body` under the name of the R function that they rest on.
 # If R stops, that is recorded, and the other references still run.
 against <- function(reference, body) {
+  outer <- findings$reference
+  on.exit(findings$reference <- outer)
   findings$reference <- reference
   first <- length(findings$rows)
   warned <- character()
@@ -31,6 +33,7 @@ against <- function(reference, body) {
     error = function(e) record(kind = "r_failed", quantity = "fit", note = conditionMessage(e))
   )
   for (i in seq_len(length(findings$rows) - first) + first) {
+    if (!is.null(findings$rows[[i]]$seconds)) next # an inner call has timed it
     findings$rows[[i]]$seconds <- proc.time()[["elapsed"]] - started
     findings$rows[[i]]$warnings <- paste(utils::head(warned, 3), collapse = "; ")
   }
@@ -57,3 +60,8 @@ not_run <- function(quantity, why) record(kind = "not_run", quantity = quantity,
 
 # One element for each unit, for packages that take no weights.
 expand <- function(x, data) rep(x, data$frequency)
+
+versions_behind <- function(reference) {
+  packages <- intersect(regmatches(reference, gregexpr("[[:alnum:].]+(?=::)", reference, perl = TRUE))[[1]], loadedNamespaces())
+  paste(c(paste("R", getRversion()), paste(packages, vapply(packages, getNamespaceVersion, ""))), collapse = ", ")
+}

@@ -1,0 +1,72 @@
+"""How a job is timed and reported.
+
+A benchmark module lists its jobs in `JOBS`. A job is a function that times both sides, checks that their
+answers agree, and returns a `Timing`.
+"""
+
+import os
+import subprocess
+import time
+from dataclasses import dataclass
+
+from ebpipe.validation.bridge import R
+
+
+@dataclass(frozen=True)
+class Timing:
+    job: str
+    seconds: float
+    goal: str  # such as "100x" or "2 s"
+    peer: str = ""
+    peer_seconds: float | None = None
+    agrees: bool | None = None  # None where there is no peer to agree with
+    note: str = ""  # such as the difference in log-likelihood, or peak memory
+
+    def row(self):
+        against = f"{self.peer}, {self.peer_seconds:.3g} s" if self.peer_seconds else ""
+        ratio = (
+            f"{self.peer_seconds / self.seconds:,.{1 if self.peer_seconds < 20 * self.seconds else 0}f}x"
+            if self.peer_seconds
+            else ""
+        )
+        agrees = "" if self.agrees is None else "yes" if self.agrees else "NO"
+        return f"| {self.job} | {self.seconds:.3g} s | {against} | {ratio} | {self.goal} | {agrees} | {self.note} |"
+
+
+def time_python(function, repeats=5, patience=3.0):
+    """The best time of a few calls, and the last value. A slow function is called less often."""
+    times = []
+    while len(times) < repeats and (len(times) < 2 or sum(times) < patience):
+        started = time.perf_counter()
+        value = function()
+        times.append(time.perf_counter() - started)
+        if times[-1] > 3 * patience:
+            break
+    return min(times), value
+
+
+def time_r(code, packages=(), **variables):
+    """The same for R code, timed inside R with its packages loaded and its data already there."""
+    timed = """
+        for (package in .packages) loadNamespace(package)
+        .times <- c()
+        while (length(.times) < 5 && sum(.times) < 3) {
+          .started <- Sys.time()
+          utils::capture.output(.value <- suppressWarnings(eval(parse(text = .code), new.env())))
+          .times <- c(.times, as.double(Sys.time() - .started, units = "secs"))
+        }
+        list(seconds = min(.times), value = .value)
+    """
+    answer = R.evaluate(timed, {".code": code, ".packages": list(packages), **variables}, timeout=1800)
+    return answer["seconds"][0], answer["value"]
+
+
+def time_process(command, **keywords):
+    """A whole process: its seconds, and its peak memory in GB."""
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **keywords)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - started, usage.ru_maxrss / 1e6

@@ -1,0 +1,68 @@
+"""Covariate columns as numeric terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from ebpipe.analysis.labels import as_label
+from ebpipe.core.arrays import Columns
+from ebpipe.core.checks import Problem
+from ebpipe.core.errors import require
+from ebpipe.files.numbers import as_number, is_unreadable
+
+MAX_TERMS = 200
+
+
+@dataclass(frozen=True)
+class Covariate:
+    column: str
+    levels: Sequence[str] | None = None  # of a category; the first is the baseline
+
+
+def learn_covariates(
+    table: pl.DataFrame, columns: Sequence[str], categorical: Sequence[str]
+) -> list[Covariate]:
+    for name in categorical:
+        require(name in columns, f"categorical names '{name}', which is not among the covariates.")
+    covariates = [
+        Covariate(name)
+        if name not in categorical and _is_numeric(table[name])
+        else Covariate(name, as_label(table[name]).drop_nulls().unique().sort().to_list())
+        for name in columns
+    ]
+    terms = sum(len(c.levels) - 1 if c.levels else 1 for c in covariates)
+    require(
+        terms <= MAX_TERMS,
+        f"The covariates make {terms:,} terms, past the limit of {MAX_TERMS}. Give a column of many labels to `by`.",
+    )
+    return covariates
+
+
+def encode(table: pl.DataFrame, covariates: Sequence[Covariate]) -> tuple[Columns, list[Problem]]:
+    """The terms, and the rows for which there are none."""
+    terms: Columns = {}
+    found = []
+    for covariate in covariates:
+        name, column = covariate.column, table[covariate.column]
+        if covariate.levels is None:
+            terms[name] = pl.select(as_number(pl.lit(column), column.dtype)).to_series().to_numpy()
+            found.append(Problem(f"{name} is missing or not a number", ~np.isfinite(terms[name]), False))
+        else:
+            labels = as_label(column)
+            code = labels.cast(pl.Enum(covariate.levels), strict=False).to_physical().to_numpy()
+            terms |= {
+                f"{name}={level}": (code == i).astype(float) for i, level in enumerate(covariate.levels) if i
+            }
+            found.append(Problem(f"{name} is missing", labels.is_null().to_numpy(), False))
+            found.append(Problem(f"{name} has a value that the fit never saw", np.isnan(code), False))
+    return terms, found
+
+
+def _is_numeric(column: pl.Series) -> bool:
+    """Numbers, or numbers with a stray word. Text that is all digits, such as 007, is a code."""
+    if column.dtype != pl.String:
+        return column.dtype.is_numeric()
+    words = pl.select(is_unreadable(pl.lit(column.unique()), column.dtype).mean()).item()
+    return bool(words) and words < 0.1

@@ -1,0 +1,41 @@
+"""Columns read as labels: segments, and the categories among covariates."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from ebpipe.core.arrays import Array
+from ebpipe.core.errors import require
+
+WHOLE_TABLE = "all"  # the segment of an analysis with no `by`
+MISSING = "(missing)"
+MAX_SEGMENTS = 200_000
+
+
+def as_label(column: pl.Series) -> pl.Series:
+    """Text, the same whether a whole number came as 7 or as 7.0. Blank is null."""
+    require(not column.dtype.is_nested(), f"Column '{column.name}' holds lists or records, not labels.")
+    text = column.cast(pl.String).str.strip_chars()
+    return (text.str.strip_suffix(".0").replace("NaN", None) if column.dtype.is_float() else text).replace(
+        "", None
+    )
+
+
+def segment_index(table: pl.DataFrame, by: Sequence[str]) -> tuple[list[str], Array]:
+    """The segments' labels in order, and each row's place among them. Several columns join with ' / '."""
+    keys = pl.DataFrame({f"by{i}": table[name] for i, name in enumerate(by)})
+    distinct = keys.unique()
+    require(
+        len(distinct) <= MAX_SEGMENTS,
+        f"by gives {len(distinct):,} segments, past the limit of {MAX_SEGMENTS:,}. Is it an id column?",
+    )
+    distinct = distinct.sort(distinct.columns, nulls_last=True)
+    parts = [as_label(column).fill_null(MISSING) for column in distinct]
+    if len(parts) > 1:  # escaped, so that no two segments share a label
+        parts = [part.str.replace_all(r"[\\/]", r"\$0") for part in parts]
+    names = pl.select(pl.concat_str(parts, separator=" / ")).to_series()
+    labels = names.unique(maintain_order=True)
+    places = distinct.with_columns(place=names.replace_strict(labels, np.arange(len(labels), dtype=np.int32)))
+    joined = keys.join(places, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")
+    return labels.to_list(), joined["place"].to_numpy()

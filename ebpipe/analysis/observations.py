@@ -1,0 +1,123 @@
+"""A table's rows as arrays: each row is either usable or set aside with a reason."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from ebpipe.analysis.covariates import Covariate, encode
+from ebpipe.analysis.labels import WHOLE_TABLE, as_label, segment_index
+from ebpipe.analysis.spec import Spec
+from ebpipe.catalog import LIST_ROLES
+from ebpipe.core.arrays import Array, Columns
+from ebpipe.core.checks import Problem, problems
+from ebpipe.core.errors import InputError, require
+from ebpipe.core.segments import Segments
+from ebpipe.files.numbers import as_number, is_unreadable
+
+REPEATS = "__repeats"  # in a frequency table: how many input rows are like this one
+
+
+@dataclass(frozen=True)
+class Observations:
+    segments: Segments
+    labels: Sequence[str]
+    height: int  # of the table
+    position: Array | None = None  # each usable row's place in the table; None if that is all, in order
+    problems: Sequence[Problem] = ()  # no row has two
+    set_aside: dict[str, int] = field(default_factory=dict)  # input rows, by reason
+
+
+def frequency_table(table: pl.LazyFrame, spec: Spec) -> pl.DataFrame:
+    return table.group_by(spec.data_columns).len(REPEATS).collect()
+
+
+def observe(table: pl.DataFrame, spec: Spec, covariates: Sequence[Covariate] = ()) -> Observations:
+    """Read the roles of a table, or of its frequency table."""
+    roles, found = read_roles(table, spec)
+    terms, unusable = encode(table, covariates)
+    repeats = table[REPEATS].to_numpy().astype(float) if REPEATS in table.columns else None
+    if repeats is not None:
+        roles["frequency"] = roles.get("frequency", 1) * repeats
+
+    usable = np.ones(len(table), bool)
+    firsts = []
+    for problem in [*found, *unusable]:
+        if (rows := problem.rows & usable).any():
+            firsts.append(Problem(problem.reason, rows, problem.impossible))
+            usable &= ~rows
+    set_aside = {p.reason: int(p.rows.sum() if repeats is None else repeats[p.rows].sum()) for p in firsts}
+
+    position = np.flatnonzero(usable) if firsts else None
+    labels, sizes = [WHOLE_TABLE], np.array([np.count_nonzero(usable)])
+    if "by" in spec.roles:
+        labels, index = segment_index(table, spec.roles["by"])
+        position = np.flatnonzero(usable)[pl.Series(index[usable]).arg_sort().to_numpy()]
+        sizes = np.bincount(index[usable], minlength=len(labels))
+    if position is not None:
+        roles, terms = ({name: values[position] for name, values in part.items()} for part in (roles, terms))
+    segments = Segments(roles, np.append(0, np.cumsum(sizes)), terms)
+    if "species" in roles:
+        segments = _count_sightings(segments)
+    return Observations(segments, labels, len(table), position, firsts, set_aside)
+
+
+def read_roles(table: pl.DataFrame, spec: Spec) -> tuple[Columns, list[Problem]]:
+    numbers: Columns = {}
+    labels: Columns = {}
+    found = []
+    for role, names in spec.data_roles.items():
+        if role in ("species", "observed"):
+            text = pl.DataFrame({name: as_label(table[name]) for name in names})
+            missing = text.select(pl.any_horizontal(pl.all().is_null())).to_series().to_numpy()
+            found.append(Problem(f"{role} is missing", missing, impossible=False))
+            labels[role] = (
+                text.to_numpy() if role == "observed" else text.to_series().rank("dense").to_numpy()
+            )
+        elif role not in LIST_ROLES:
+            numbers[role], unreadable = read_number(table[names[0]])
+            found.append(Problem(f"{role} is not a number", unreadable))
+    return numbers | labels, [*found, *problems(numbers)]
+
+
+def read_number(column: pl.Series) -> tuple[Array, Array]:
+    """The column's values, NaN where there is none, and where that is because it holds something else."""
+    kind = column.dtype
+    require(
+        not (kind.is_nested() or kind.is_temporal()), f"Column '{column.name}' holds {kind}, not numbers."
+    )
+    read = column.to_frame("x").select(as_number(pl.col("x"), kind), bad=is_unreadable(pl.col("x"), kind))
+    return read.to_series(0).to_numpy(), read["bad"].fill_null(False).to_numpy()
+
+
+def require_sound(observations: Observations, table: pl.DataFrame, spec: Spec) -> None:
+    """Refuse a table with no usable row, or with impossible values in more than a tenth of its rows."""
+    total = table[REPEATS].sum() if REPEATS in table.columns else len(table)
+    require(total, "The table has no rows.")
+    impossible = [problem for problem in observations.problems if problem.impossible]
+    bad = sum(observations.set_aside[problem.reason] for problem in impossible)
+    if bad <= total / 10 and observations.segments.bounds[-1]:
+        return
+    shown = impossible if bad > total / 10 else observations.problems
+    lines = [f"{sum(observations.set_aside[p.reason] for p in shown):,} of {total:,} rows cannot be used:"]
+    for problem in shown:
+        rows = table[np.flatnonzero(problem.rows)[:3]].select(spec.data_columns).iter_rows(named=True)
+        examples = "; ".join(", ".join(f"{k} = {v!r:.40}" for k, v in row.items()) for row in rows)
+        lines.append(f"  {problem.reason} in {observations.set_aside[problem.reason]:,}, such as {examples}")
+    raise InputError("\n".join([*lines, "Mend these rows, or check that each role names the right column."]))
+
+
+def _count_sightings(sightings: Segments) -> Segments:
+    """From sightings to the number of species that were seen each number of times."""
+    seen = sightings.roles.get("frequency", np.ones(len(sightings.index)))
+    table = (
+        pl.DataFrame({"segment": sightings.index, "species": sightings.roles["species"], "count": seen})
+        .group_by("segment", "species")
+        .sum()
+        .group_by("segment", "count")
+        .len("frequency")
+        .sort("segment", "count")
+    )
+    roles = {role: table[role].cast(float).to_numpy() for role in ("count", "frequency")}
+    return Segments(roles, np.searchsorted(table["segment"].to_numpy(), np.arange(len(sightings) + 1)))

@@ -1,0 +1,100 @@
+"""The columns that a result adds to its table, back in the table's own order."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from ebpipe.analysis.observations import REPEATS, Observations
+from ebpipe.analysis.posterior import batches, summarise
+from ebpipe.analysis.spec import Spec
+from ebpipe.core.arrays import Columns, Rows
+from ebpipe.core.fit import Fit
+
+
+def observation_columns(spec: Spec, observations: Observations, fits: Sequence[Fit]) -> Columns:
+    """Each usable observation's results."""
+    segments = observations.segments
+    n = segments.bounds[-1]
+    columns: Columns = {}
+    models = [fit.model for fit in fits]
+    place(columns, n, ((batch.rows, summarise(spec, batch)) for batch in batches(spec, segments, models)))
+    place(columns, n, ((segments.rows(s), fit.columns) for s, fit in enumerate(fits)))
+    if table_columns := spec.method.hook("table_columns"):
+        frequency = segments.roles.get("frequency")
+        parts = [segments.rows(s) for s, fit in enumerate(fits) if fit.model and segments.units[s]]
+        so_far = dict(columns)
+        for rows in parts:
+            part = {name: values[rows] for name, values in so_far.items()}
+            place(columns, n, [(rows, table_columns(part, None if frequency is None else frequency[rows]))])
+    failures = ((s, fit.note) for s, fit in enumerate(fits) if fit.status == "failed")
+    place(
+        columns,
+        n,
+        ((segments.rows(s), {"row_status": np.array(f"no fit: {why}", object)}) for s, why in failures),
+    )
+    return columns
+
+
+def place(columns: Columns, n: int, parts: Iterable[tuple[Rows, Columns]]) -> None:
+    """Write each part at its rows of columns of length n."""
+    for rows, part in parts:
+        for name, values in part.items():
+            if isinstance(rows, slice) and values.shape == (n,):
+                columns[name] = values
+                continue
+            if name not in columns:
+                numeric = values.dtype.kind in "fiub"
+                blank = np.nan if values.dtype.kind == "f" else 0 if numeric else None
+                columns[name] = np.full(n, blank, values.dtype if numeric else object)
+            columns[name][rows] = values
+
+
+def output_frame(observations: Observations, columns: Columns) -> pl.DataFrame:
+    """A row for each of the table's: `row_status`, then the columns, null where there is no value."""
+    frame = pl.DataFrame([series(name, values) for name, values in columns.items()])
+    status = pl.col("row_status").fill_null("ok") if "row_status" in columns else pl.lit("ok")
+    if "post_mean" in columns and frame["post_mean"].has_nulls():
+        ruled_out = (status == "ok") & pl.col("post_mean").is_null()
+        status = (
+            pl.when(ruled_out).then(pl.lit("no estimate: the prior rules this value out")).otherwise(status)
+        )
+    if not columns:
+        frame = pl.select(row_status=pl.repeat("ok", observations.segments.bounds[-1]))
+    frame = frame.select(status.alias("row_status"), pl.exclude("row_status")) if columns else frame
+    if observations.position is not None:
+        source = np.full(observations.height, len(frame), np.uint32)  # past the end: a row of nulls
+        source[observations.position] = np.arange(len(frame))
+        frame = pl.concat([frame, frame.clear(1)], rechunk=True)[source]
+    for problem in observations.problems:
+        reason = pl.when(pl.Series(problem.rows)).then(pl.lit(problem.reason)).otherwise("row_status")
+        frame = frame.with_columns(row_status=reason)
+    return frame
+
+
+def series(name: str, values: np.ndarray) -> pl.Series:
+    if values.dtype.kind in "OU":
+        return pl.Series(name, values.tolist(), pl.String)
+    return pl.Series(name, np.ascontiguousarray(values), nan_to_null=True)
+
+
+def attach(table: pl.LazyFrame, observed: pl.DataFrame, outputs: pl.DataFrame) -> pl.LazyFrame:
+    """The table with the outputs of `observed`, which is its own rows or its frequency table.
+
+    An input column that has an output's name keeps its values, as `input_<name>`.
+    """
+    names = table.collect_schema().names()
+    taken = {name.casefold() for name in (*names, *outputs.columns)}
+    ours = {name.casefold() for name in outputs.columns}
+    renamed = {}
+    for name in (name for name in names if name.casefold() in ours):
+        renamed[name] = f"input_{name}"
+        while renamed[name].casefold() in taken:
+            renamed[name] = f"input_{renamed[name]}"
+    table = table.rename(renamed)
+    if REPEATS not in observed.columns:
+        return pl.concat([table, outputs.lazy()], how="horizontal")
+    keys = observed.drop(REPEATS).rename(renamed, strict=False)
+    return table.join(
+        keys.hstack(outputs).lazy(), on=keys.columns, how="left", nulls_equal=True, maintain_order="left"
+    )

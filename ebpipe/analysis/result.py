@@ -1,0 +1,154 @@
+"""`ebpipe.fit` and what it returns."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from ebpipe.analysis import frames
+from ebpipe.analysis.covariates import Covariate, learn_covariates
+from ebpipe.analysis.fitting import fit_each, fit_rows
+from ebpipe.analysis.observations import Observations, frequency_table, observe, require_sound
+from ebpipe.analysis.outputs import attach, observation_columns, output_frame
+from ebpipe.analysis.ranks import rank
+from ebpipe.analysis.scoring import Scorer
+from ebpipe.analysis.spec import Spec
+from ebpipe.core.arrays import Columns
+from ebpipe.core.errors import InputError
+from ebpipe.core.fit import Fit, Parameter
+from ebpipe.core.segments import Segments
+from ebpipe.files.read import read_table
+
+FitSegments = Callable[[Spec, Segments], tuple[list[Fit], Fit | None]]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """A fitted analysis. Its frames are polars frames, each computed on first use."""
+
+    spec: Spec
+    table: pl.LazyFrame
+    observed: pl.DataFrame  # the rows that were read: the table's own, or its frequency table
+    covariates: Sequence[Covariate]
+    observations: Observations
+    segment_fits: Sequence[Fit]
+    pooled: Fit | None  # the fit that the segments lean on
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        """Every input row, in order, with `row_status` and its results. For `species`, the curves."""
+        return self.lazy_rows().collect()
+
+    @cached_property
+    def fits(self) -> pl.DataFrame:
+        """A row for each segment."""
+        return frames.fits_frame(self.spec.method.name, self._by_label, self.observations.segments.units)
+
+    @cached_property
+    def parameters(self) -> pl.DataFrame:
+        """A row for each fitted number."""
+        fits = self._by_label
+        for segment, more in self._ranks[1].items():
+            label = self.observations.labels[segment]
+            fits[label] = replace(fits[label], parameters={**fits[label].parameters, **more})
+        return frames.parameters_frame(fits)
+
+    @cached_property
+    def prior(self) -> pl.DataFrame:
+        """A row for each support point or component of each segment's prior."""
+        return frames.priors_frame(self._by_label)
+
+    @cached_property
+    def curves(self) -> dict[str, pl.DataFrame]:
+        """The method's small tables, by name: fitted densities, error bands, draws."""
+        return frames.curve_frames(self._by_label)
+
+    def score(self, table: Any) -> pl.DataFrame:
+        """Apply the fitted priors to new rows, with no refit. An unseen segment gets the pooled prior."""
+        return self.scorer.score(read_table(table))
+
+    def lazy_rows(self) -> pl.LazyFrame:
+        """`rows` as a query, to stream a large result to a file."""
+        if curve := self.spec.method.result_curve:
+            return self.curves[curve].lazy()
+        return attach(self.table, self.observed, output_frame(self.observations, self.columns))
+
+    @cached_property
+    def columns(self) -> Columns:
+        """The results of each usable observation, as arrays."""
+        return observation_columns(self.spec, self.observations, self.segment_fits) | self._ranks[0]
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        models = {label: fit.model for label, fit in self._by_label.items() if fit.model}
+        pooled = self.pooled
+        if models and not pooled and "by" in self.spec.roles:
+            with suppress(InputError):  # then an unseen segment gets no score, and its rows say so
+                pooled = fit_rows(self.spec, self.observations.segments.arguments())
+        return Scorer(self.spec, self.covariates, models, pooled.model if pooled else None)
+
+    @cached_property
+    def _ranks(self) -> tuple[Columns, dict[int, dict[str, Parameter]]]:
+        return (
+            rank(self.spec, self.observations.segments, self.segment_fits)
+            if self.spec.settings.top
+            else ({}, {})
+        )
+
+    @property
+    def _by_label(self) -> dict[str, Fit]:
+        return dict(zip(self.observations.labels, self.segment_fits, strict=True))
+
+    def __repr__(self) -> str:
+        return f"{self.spec.method.name} on {self.fits['n'].sum():,} units\n{self.fits}\n{self.parameters}"
+
+
+def fit(table: Any, method: str, **arguments: Any) -> Result:
+    """Fit a method to a table. This touches no warehouse, Prefect or R.
+
+    Parameters
+    ----------
+    table
+        A polars, pandas or Arrow table, or a file's path or a glob.
+    method
+        Such as "gamma_poisson"; `ebpipe.catalog.METHODS` lists them.
+    **arguments
+        Roles, which name columns (count="claims", by="region"), and options (level=0.9).
+
+    Raises
+    ------
+    InputError
+        A `ValueError`, for input that cannot be used.
+    """
+    spec = Spec.parse(method, arguments)
+    frame = read_table(table)
+    spec = spec.matched(frame.columns)
+    observed = frame[spec.data_columns]
+    if spec.is_counts and _repeats_often(observed):
+        observed = frequency_table(frame.lazy(), spec)
+    return fit_observed(spec, frame.lazy(), observed)
+
+
+def fit_observed(
+    spec: Spec, table: pl.LazyFrame, observed: pl.DataFrame, fit_segments: FitSegments = fit_each
+) -> Result:
+    """Fit `observed`, which holds the table's role columns or their frequency table."""
+    covariates = learn_covariates(observed, spec.roles.get("covariates", ()), spec.settings.categorical)
+    observations = observe(observed, spec, covariates)
+    require_sound(observations, observed, spec)
+    why = None
+    if choose := spec.method.hook("choose"):
+        spec, why = choose(spec, observations.segments)
+    fits, pooled = fit_segments(spec, observations.segments)
+    if why:
+        fits = [replace(fit, note=f"{why} {fit.note or ''}".strip()) for fit in fits]
+    return Result(spec, table, observed, covariates, observations, fits, pooled)
+
+
+def _repeats_often(observed: pl.DataFrame) -> bool:
+    """Whether grouping will pay, judged from rows spread over the table."""
+    sample = observed.gather_every(len(observed) // 4096 + 1)
+    return sample.n_unique() < 0.9 * len(sample)
