@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from ebpipe.files.numbers import MISSING, is_out_of_range
 
 EXACT = 2**53  # past this a double drops digits of a whole number
 MAX_LABELS = 1000  # a column with more distinct numbers holds measurements
+SEED_ROWS = 100
 GAP = "[ '’\u00a0\u202f\u2009]"  # between thousands, with either decimal mark
 
 
@@ -25,6 +27,8 @@ CELL = pl.col("cell")
 
 # Each kind of cell is named by an example. The first pattern that a number matches gives its kind.
 KINDS = {
+    "1,230": r"^[-+−]?[1-9][0-9]{0,2},[0-9]{2}0$",
+    "1.230": r"^[-+−]?[1-9][0-9]{0,2}\.[0-9]{2}0$",
     "1,234": r"^[-+−]?[1-9][0-9]{0,2},[0-9]{3}$",
     "1.234": r"^[-+−]?[1-9][0-9]{0,2}\.[0-9]{3}$",
     "1,234,567": r",.*,",
@@ -37,10 +41,12 @@ KINDS = {
     "1E3": r"[eE+]",  # or +44: codes, unless they stand among fractions
 }
 PROVES = {".": {"0.5", "1,234.5", "1,234,567"}, ",": {"0,5", "1.234.567"}}
-RESPELLED = {"1,234", "1,234,567", "1.234.567", "0,5", "1,234.5", "1 234"}
+DOUBTFUL = {",": {"1,230", "1,234"}, ".": {"1.230", "1.234"}}
+RESPELLED = {"1,230", "1,234", "1,234,567", "1.234.567", "0,5", "1,234.5", "1 234"}
 FRACTIONS = {"0.5", "0,5", "1,234.5", "1e-5"}
 
 
+@cache
 def _kind() -> pl.Expr:
     plain = _respell(CELL, ".")
     is_word = (
@@ -107,91 +113,118 @@ class Column:
     def marks(self) -> set[str]:
         return {mark for mark, kinds in PROVES.items() if kinds & self.kinds.keys() and not self.is_words}
 
-    def survey(self, cells: pl.Series) -> None:
-        frame = cells.drop_nulls().to_frame("cell")
-        if not self.kinds:
-            self._count(frame.head(MAX_LABELS))
-            frame = frame.slice(MAX_LABELS)
+    def unusual(self, cells: pl.Series) -> pl.Series:
+        """The cells that may be of a new kind. Patterns are slow, so plain numbers are only counted."""
         if self.is_words and self.kinds.total() >= MAX_LABELS:
-            return
-        # Patterns are slow, so cells that are plainly more of the same are only counted.
-        unpadded = (CELL >= "1") | ~CELL.str.contains(r"^(-?0[0-9]|\+)")
-        if "0.5" in self.kinds:
-            kind, size = "0.5", CELL.cast(pl.Float64, strict=False).abs()
-            usual = (size.is_between(0, EXACT, closed="none") & unpadded) | (CELL == "0")
+            return cells.clear()
+        if cells.dtype == pl.Int64:
+            kind, usual = "12", CELL.is_between(-EXACT, EXACT)
         else:
-            kind = "12"
-            usual = CELL.cast(pl.Int64, strict=False).is_between(-EXACT, EXACT) & unpadded
-        others = frame.filter(~usual.fill_null(False))
-        self.kinds += Counter({kind: frame.height - others.height})
-        self._count(others)
-        if self.kinds.keys() & {"0.5", "1.234"}:
-            for part in (cells.head(10 * MAX_LABELS), cells):
-                if len(self.spellings) <= MAX_LABELS:
+            unpadded = ~CELL.str.contains(r"^(-?0[0-9]|\+)")
+            kind = next((kind for kind in ("0.5", "0,5") if kind in self.kinds), "12")
+            text = CELL.str.replace_many([",", "."], [".", "_"]) if kind == "0,5" else CELL
+            size = text.cast(pl.Int64 if kind == "12" else pl.Float64, strict=False).abs()
+            usual = (size.is_between(0, EXACT, closed="none") & unpadded) | (CELL == "0")
+        others = cells.to_frame("cell").drop_nulls().filter(~usual.fill_null(False)).to_series()
+        self.kinds += Counter({kind: cells.count() - len(others)})
+        return others.cast(pl.String)
+
+    def note_spellings(self, cells: pl.Series) -> None:
+        if self.kinds.keys() & {"0.5", *DOUBTFUL["."]} and not self.is_words:
+            for part in (cells.head(2 * MAX_LABELS), cells.slice(2 * MAX_LABELS)):
+                if len(part) and len(self.spellings) <= MAX_LABELS:
                     self.spellings.update(part.unique().drop_nulls().head(MAX_LABELS + 1))
 
-    def _count(self, frame: pl.DataFrame) -> None:
-        if frame.height:
-            distinct = frame.lazy().group_by("cell", maintain_order=True).len()
-            kinds = distinct.group_by(_kind()).agg(CELL.first(), pl.col("len").sum())
-            for kind, example, count in kinds.collect(engine="in-memory").iter_rows():
-                self.kinds[kind] += count
-                self.examples.setdefault(kind, example)
+    @property
+    def is_labels(self) -> bool:
+        """Whether cells such as 1.1 and 1.10 would fall together as numbers."""
+        if len(self.spellings) > MAX_LABELS:
+            return False
+        decimals = [
+            cell for cell in self.spellings if "." in cell.rstrip("0")[:-1] and "e" not in cell.lower()
+        ]
+        return len({cell.rstrip("0") for cell in decimals}) < len(decimals)
 
+    @property
     def doubt(self) -> str | None:
-        """The kind of cell, if there is one, whose value depends on the decimal mark."""
-        return None if self.is_words else next((k for k in ("1,234", "1.234") if k in self.kinds), None)
+        """A kind of cell, if there is one, whose value depends on the decimal mark."""
+        doubtful = self.kinds.keys() & (DOUBTFUL[","] | DOUBTFUL["."])
+        return None if self.is_words else min(doubtful, default=None)
 
     def reading(self, mark: str) -> Reading:
         kinds = self.kinds.keys() - {"NA"}
         if self.is_words or not kinds:
             return Reading(pl.String)
-        fractions = bool(kinds & (FRACTIONS | {f"1{mark}234"}))
-        respelled = kinds & RESPELLED or (mark == "," and "1.234" in kinds)
-        decimals = [
-            cell for cell in self.spellings if "." in cell.rstrip("0")[:-1] and "e" not in cell.lower()
-        ]
-        is_labels = len(self.spellings) <= MAX_LABELS and len({d.rstrip("0") for d in decimals}) < len(
-            decimals
+        has_fractions = kinds & (FRACTIONS | DOUBTFUL[mark])
+        is_respelled = kinds & RESPELLED or (mark == "," and kinds & DOUBTFUL["."])
+        is_lossy = kinds & {"word", "1e-400", "long" if has_fractions else "1E3"} or (
+            mark == "." and self.is_labels
         )
-        lossy = is_labels or kinds & {"word", "1e-400", "long" if fractions else "1E3"}
-        return Reading(
-            pl.String if lossy else pl.Float64 if fractions else pl.Int64, mark if respelled else None
-        )
+        dtype = pl.String if is_lossy else pl.Float64 if has_fractions else pl.Int64
+        return Reading(dtype, mark if is_respelled else None)
 
 
 class Survey:
-    """The types of a table's columns, learnt from one block of text cells after another.
+    """The types of a table's columns, learnt from one block of cells after another."""
 
-    `separator` is the file's; it says what 1,234 and 1.234 mean when no other number does.
-    """
-
-    def __init__(self, separator: str) -> None:
-        self.usual_marks = {",": {"1,234": ".", "1.234": "."}, ";": {"1,234": ","}}.get(
-            separator, {"1.234": "."}
-        )
-        self.columns: dict[str, Column] = {}
+    def __init__(self, names: list[str], separator: str) -> None:
+        self.columns = {name: Column() for name in names}
+        self.separator = separator
+        self.rows = 0
 
     def add(self, block: pl.DataFrame) -> None:
+        seed = block.head(0 if self.rows else SEED_ROWS)
+        self._count(seed.get_columns())
+        if block.height > seed.height:
+            self._count([self.columns[cells.name].unusual(cells) for cells in block.slice(seed.height)])
         for cells in block:
-            self.columns.setdefault(cells.name, Column()).survey(cells)
+            self.columns[cells.name].note_spellings(cells)
+        self.rows += block.height
 
     def readings(self) -> dict[str, Reading]:
-        return {name: column.reading(self._mark(column) or ".") for name, column in self.columns.items()}
+        return {name: self.columns[name].reading(mark or ".") for name, mark in self._marks().items()}
 
     def refuse_doubt(self, locate: Callable[[str], str]) -> None:
-        for name, column in self.columns.items():
-            if (kind := column.doubt()) and not self._mark(column):
-                cell = column.examples[kind]
+        for name, mark in self._marks().items():
+            if (kind := self.columns[name].doubt) and not mark:
+                cell = self.columns[name].examples[kind]
                 whole, fraction = cell.replace(kind[1], ""), cell.replace(",", ".")
                 raise InputError(
-                    f"{locate(cell)}: '{cell}' in column '{name}' could be {whole} or {fraction}. Save the file "
-                    "with commas between columns, a decimal point and no thousands separators."
+                    f"{locate(cell)}: '{cell}' in column '{name}' could be {whole} or {fraction}. Save the "
+                    "file with commas between columns, a decimal point and no thousands separators."
                 )
 
-    def _mark(self, column: Column) -> str | None:
-        marks = column.marks or set().union(*(other.marks for other in self.columns.values()))
-        return next(iter(marks)) if len(marks) == 1 else self.usual_marks.get(column.doubt() or "")
+    def _count(self, columns: list[pl.Series]) -> None:
+        parts = [
+            cells.to_frame("cell").with_columns(column=i) for i, cells in enumerate(columns) if cells.count()
+        ]
+        if parts:
+            distinct = (
+                pl.concat(parts).lazy().drop_nulls().group_by("column", "cell", maintain_order=True).len()
+            )
+            kinds = distinct.group_by("column", _kind()).agg(CELL.first(), pl.col("len").sum())
+            surveyed = list(self.columns.values())
+            for i, kind, example, count in kinds.collect(engine="in-memory").iter_rows():
+                surveyed[i].kinds[kind] += count
+                surveyed[i].examples.setdefault(kind, example)
+
+    def _marks(self) -> dict[str, str | None]:
+        """Each column's decimal mark: by its own numbers, else by the file's, else by the separator."""
+        in_file = set().union(*(column.marks for column in self.columns.values()))
+        return {name: self._mark(column, in_file) for name, column in self.columns.items()}
+
+    def _mark(self, column: Column, in_file: set[str]) -> str | None:
+        if column.marks or not (doubt := column.doubt):
+            return next(iter(column.marks)) if len(column.marks) == 1 else None
+        if self.separator == ",":
+            return None if in_file == {","} else "."
+        if len(in_file) == 1:
+            return next(iter(in_file))
+        has_whole = "12" in column.kinds
+        # Beside 239, 7,840 is no decimal: one format would write 239,000 and the other 7,84.
+        if self.separator == ";":
+            return "," if (doubt[1] == "," and not has_whole) or (doubt == "1.230" and has_whole) else None
+        return "." if doubt[1] == "." or (doubt == "1,230" and has_whole) else None
 
 
 def typed(block: pl.DataFrame, readings: dict[str, Reading]) -> pl.DataFrame:

@@ -3,39 +3,47 @@
 import json
 import warnings
 from collections.abc import Iterator, Mapping
+from datetime import date
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from ebpipe.core.errors import InputError, require
-from ebpipe.files.cells import Survey, typed
+from ebpipe.files.cells import EXACT, Survey, typed
 from ebpipe.files.headers import column_names, find_header
 from ebpipe.files.text import encoding_of, open_bytes, text_blocks
 
 
 def read_workbook(path: Path) -> pl.DataFrame:
-    """The first visible sheet that holds a table."""
+    """The first visible sheet whose table has a column of numbers or, failing that, the largest."""
     import fastexcel
 
     with open_bytes(path) as file:
         book = fastexcel.read_excel(file.read())
-    sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in book.sheet_names)
-    sheet = next((sheet for sheet in sheets if sheet.visible == "visible" and sheet.height > 1), None)
-    if sheet is None:
-        raise InputError("no sheet has a header with rows under it.")
-    numbers = book.load_sheet(sheet.name, header_row=None, dtypes="float").to_polars()
-    cells = pl.DataFrame(list(map(_exact_text, sheet.to_polars(), numbers)))
-    rows = cells.head(100).fill_null("").rows()
-    top = find_header(rows, cells.width)
-    cells = cells.slice(top)
+    tables = []
+    for name in book.sheet_names:
+        sheet = book.load_sheet(name, header_row=None, dtypes="string")
+        if sheet.visible == "visible" and sheet.height > 1:
+            numbers = book.load_sheet(name, header_row=None, dtypes="float").to_polars()
+            tables.append(_sheet_table(pl.DataFrame(list(map(_exact_text, sheet.to_polars(), numbers)))))
+            if any(dtype.is_numeric() for dtype in tables[-1].dtypes):
+                return tables[-1]
+    require(any(table.height for table in tables), "no sheet has a header with rows under it.")
+    return max(tables, key=len)
+
+
+def _sheet_table(cells: pl.DataFrame) -> pl.DataFrame:
+    cells = cells.slice(find_header(cells.head(100).fill_null("").rows()))
     cells = cells[[column.name for column in cells if column.count()]]
     cells.columns = column_names(cells.row(0))
     cells = cells.slice(1)
     if cells.width > 1:
         cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
-    survey = Survey(",")
+    survey = Survey(cells.columns, ",")
     survey.add(cells)
+    survey.refuse_doubt(lambda _: "a number is stored as text")
     return typed(cells, survey.readings())
 
 
@@ -51,7 +59,8 @@ def json_blocks(path: Path) -> Iterator[pl.LazyFrame]:
     for text in text_blocks(path, encoding_of(path)):
         if not text.isspace():
             try:
-                yield pl.read_ndjson(text.encode(), infer_schema_length=None).lazy()
+                block = pl.read_ndjson(text.encode(), infer_schema_length=None)
+                yield block.lazy().cast({pl.Int128: pl.String})  # ids too long for the warehouse
             except pl.exceptions.PolarsError:
                 records = [
                     _record(line, n) for n, line in enumerate(text.split("\n"), lines + 1) if line.strip()
@@ -76,9 +85,15 @@ def read_r(path: Path) -> pl.DataFrame:
     import pandas as pd
     import rdata
 
-    with warnings.catch_warnings(action="ignore"):  # of classes that it has no converter for
-        found = rdata.read_rds(path) if path.suffix.lower() == ".rds" else rdata.read_rda(path)
-    if path.suffix.lower() != ".rds":
+    classes = dict(rdata.conversion.DEFAULT_CLASS_MAP) | {
+        "Date": lambda days, _: pd.to_datetime(days, unit="D").date,
+        "POSIXct": lambda seconds, _: pd.to_datetime(seconds, unit="s", utc=True).array,
+        "integer64": lambda bits, _: pd.arrays.IntegerArray(bits.view("i8"), bits.view("i8") == -(2**63)),
+    }
+    is_single = path.suffix.lower() == ".rds"
+    with warnings.catch_warnings(action="ignore"):  # of other classes, which come as their bare values
+        found = (rdata.read_rds if is_single else rdata.read_rda)(path, constructor_dict=classes)
+    if not is_single:
         tables = {name: value for name, value in found.items() if isinstance(value, pd.DataFrame)} or found
         require(
             len(tables) == 1 or path.stem in tables,
@@ -89,7 +104,10 @@ def read_r(path: Path) -> pl.DataFrame:
         found = found.to_pandas()
     if getattr(found, "ndim", None) == 1:
         found = pd.DataFrame({"value": found})
-    table = pd.DataFrame(found)
+    try:
+        table = pd.DataFrame(found)
+    except ValueError:
+        raise InputError("it holds no data frame, matrix or vector.") from None
     return from_memory(
         table.rename_axis(None).rename(columns=lambda n: f"V{n + 1}" if isinstance(n, int) else n)
     )
@@ -99,8 +117,8 @@ def from_memory(table: Any) -> pl.DataFrame:
     """A polars, pandas or Arrow table, or a mapping from names to columns."""
     if isinstance(table, pl.LazyFrame | pl.DataFrame):
         return table.lazy().collect()
-    if type(table).__module__.startswith("pandas") and table.ndim == 2:
-        columns = list(table.items())
+    if type(table).__module__.startswith("pandas"):
+        columns = list(table.items()) if table.ndim == 2 else [(table.name, table)]
         index = table.index
         if any(index.names) or index.dtype.kind not in "iu":  # labels, not row numbers
             columns = [(name, index.get_level_values(i)) for i, name in enumerate(index.names)] + columns
@@ -127,13 +145,16 @@ def _series(name: str, values: Any) -> pl.Series:
     )
     try:
         series = pl.Series(name, values)
-        if series.dtype != pl.Object:
+        if series.dtype not in (pl.Object, pl.Extension):  # such as the intervals of pandas.cut
             return series
     except (TypeError, ValueError, OverflowError):
         pass  # values of several types
-    cells = [None if str(cell) in ("None", "nan", "<NA>") else cell for cell in values]
+    cells = [None if str(cell) in ("None", "nan", "<NA>", "NaT") else cell for cell in values]
     if all(
-        isinstance(cell, float | None) or (isinstance(cell, int) and abs(cell) <= 2**53) for cell in cells
+        isinstance(cell, float | None) or (isinstance(cell, Integral) and abs(cell) <= EXACT)
+        for cell in cells
     ):
         return pl.Series(name, cells, strict=False)
+    if all(isinstance(cell, date | None) for cell in cells):
+        return pl.Series(name, cells)
     return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)

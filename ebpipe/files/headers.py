@@ -1,15 +1,18 @@
 """Where a table's header is, and the names that its columns get."""
 
 import re
-from collections import Counter
+import unicodedata
 from collections.abc import Iterable, Sequence
+
+from ebpipe.files.numbers import MISSING
 
 NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 
 
 def column_names(header: Iterable[object]) -> list[str]:
     """Stripped, never empty, and distinct even to DuckDB, which ignores case."""
-    given = [" ".join(str(cell).split()) if cell is not None else "" for cell in header]
+    given = ["" if cell is None else unicodedata.normalize("NFC", str(cell).strip()) for cell in header]
+    given = [re.sub(r"\s*\n\s*", " ", name) for name in given]
     # polars takes * and ^...$ for patterns, not names.
     given = [f"{name}_" if re.fullmatch(r"\*|\^.*\$", name) else name for name in given]
     reserved = {name.casefold() for name in given}
@@ -25,38 +28,34 @@ def column_names(header: Iterable[object]) -> list[str]:
 
 
 def is_comment(row: Sequence[str]) -> bool:
-    return bool(row) and row[0].startswith("#") and not row[0].startswith("#N/A")
+    """A line that starts with #, unless it looks like a row with an id such as #12, or like #N/A."""
+    if not row or not row[0].startswith("#"):
+        return False
+    return row[0][1:2] in ("", "#", " ") or not (has_number(row) or row[0][1:].isdigit())
 
 
-def usual_width(rows: Iterable[Sequence[str]]) -> tuple[int, int]:
-    """The commonest number of fields, and how many rows have it. Titles and comments have no vote."""
-    widths = [len(row) for row in rows if any(row) and not (is_comment(row) and row[0][1:2] in "# ")]
-    counts = Counter(widths)
-    return max(reversed(counts.items()), key=lambda item: item[1], default=(1, 0))
+def has_number(row: Sequence[str]) -> bool:
+    return any(cell and (NUMBER.fullmatch(cell) or cell in MISSING) for cell in row)
 
 
-def find_header(rows: Sequence[Sequence[str]], width: int) -> int:
+def find_header(rows: Sequence[Sequence[str]]) -> int:
     """The index of the header among a table's first rows, below any titles and comments."""
-    filled = [sum(map(bool, row)) for row in rows]
-    candidates = [i for i, count in enumerate(filled) if count]
-    for i in candidates:
-        row, below = rows[i], [rows[j] for j in candidates if j > i][:20]
-        if not below:
-            return i
-        has_data_below = any(map(NUMBER.fullmatch, below[0]))
-        if is_comment(row):
-            if len(row) == width == filled[i] and has_data_below and not is_comment(below[0]):
-                return i  # as in #CHROM, or '# of claims'
-        elif has_data_below and not _is_titled(below[0], row):
-            return i
-        elif not _is_titled(below[0], row) and 2 * filled[i] > max(sum(map(bool, r)) for r in below):
-            if width == 1 or i + 1 in candidates or filled[i] == width:
-                return i
-    return 0
-
-
-def _is_titled(row: Sequence[str], above: Sequence[str]) -> bool:
-    """Whether `above` is a title over `row`: it is the emptier, and `row` is not plainly data."""
-    cells = [cell for cell in row if cell]
-    numbers = sum(1 for cell in cells if NUMBER.fullmatch(cell))
-    return len(cells) - sum(map(bool, above)) > (1 if numbers else 0) and not numbers
+    kept = [i for i, row in enumerate(rows) if any(row) and not is_comment(row)]
+    if not kept:
+        return 0
+    first, above = rows[kept[0]], rows[max(kept[0] - 1, 0)]
+    if kept[0] and has_number(first) and all(above) and len(above) == len(first):
+        return kept[0] - 1  # no comment, but a header such as #CHROM or '# of claims'
+    # A header may leave its first cell empty, over the row names.
+    filled = [sum(map(bool, rows[i])) + (not rows[i][0] and all(rows[i][1:])) for i in kept]
+    numeric = [has_number(rows[i]) for i in kept]
+    if max(filled) == 1:
+        is_titled = numeric[:3] == [False, False, True] and kept[1] > kept[0] + 1
+        return kept[is_titled]
+    # Names over numbers, with only emptier rows above them.
+    fullest = filled.index(max(filled))
+    if numeric[fullest : fullest + 2] == [False, True]:
+        return kept[fullest]
+    # Otherwise only a lone cell is a title, and not even that over two columns of data.
+    top = next(k for k, count in enumerate(filled) if count > 1)
+    return kept[top - 1 if top and max(filled) == 2 and numeric[top] else top]

@@ -1,17 +1,19 @@
 """Any table that a user has, as a polars frame or a Parquet file."""
 
 import glob
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
+import polars.selectors as cs
 from polars.io.plugins import register_io_source
 
 from ebpipe.core.errors import InputError, require
 from ebpipe.files import formats
-from ebpipe.files.cells import EXACT, Survey, typed
+from ebpipe.files.cells import EXACT, Reading, Survey, typed
 from ebpipe.files.delimited import Delimited
 from ebpipe.files.headers import column_names
 from ebpipe.files.numbers import MISSING
@@ -19,7 +21,9 @@ from ebpipe.files.text import open_bytes
 
 MAX_WHOLE_FILE = 2**29  # bytes, for the formats that cannot be streamed
 
-T = TypeVar("T")
+TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|all", re.IGNORECASE)
+
+Store = Callable[[pl.LazyFrame], pl.LazyFrame]  # runs a stream once, and gives the rows where it put them
 
 
 def find_files(pattern: str | Path) -> list[Path]:
@@ -39,19 +43,25 @@ def find_files(pattern: str | Path) -> list[Path]:
 def read_table(source: Any) -> pl.DataFrame:
     """A path, a glob, a polars, pandas or Arrow table, or a dict of columns."""
     if isinstance(source, str | Path):
-        return combine([_load(path, pl.LazyFrame.collect).lazy() for path in find_files(source)]).collect()
+        return combine(
+            [_load(path, lambda frame: frame.collect().lazy()) for path in find_files(source)]
+        ).collect()
     with _blaming("the table"):
         return _named(formats.from_memory(source).lazy()).collect()
 
 
 def copy_to_parquet(path: Path, target: Path) -> int:
     """Write what `read_table` gives for one file, without holding it in memory. Returns the number of rows."""
+
+    def store(frame: pl.LazyFrame) -> pl.LazyFrame:
+        frame.sink_parquet(target, compression="snappy")
+        return pl.scan_parquet(target, glob=False, hive_partitioning=False)
+
     try:
-        _load(path, lambda frame: frame.sink_parquet(target, compression="snappy"))
+        return _load(path, store).select(pl.len()).collect().item()
     except BaseException:
         target.unlink(missing_ok=True)
         raise
-    return pl.scan_parquet(target, glob=False).select(pl.len()).collect().item()
 
 
 def combine(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
@@ -91,14 +101,14 @@ def _widest(parts: list[pl.LazyFrame]) -> pl.DataType:
     return pl.Float64() if dtypes and all(d.is_numeric() for d in dtypes) and not has_long else pl.String()
 
 
-def _load(path: Path, consume: Callable[[pl.LazyFrame], T]) -> T:
+def _load(path: Path, store: Store) -> pl.LazyFrame:
     with _blaming(f"'{path}'"):
         with open_bytes(path) as file:
             magic = file.read(4)
         require(magic, "the file is empty.")
         suffix = Path(path.name.lower().removesuffix(".gz")).suffix
         if magic == b"PAR1" or suffix in (".parquet", ".pq"):
-            return consume(_named(pl.scan_parquet(path, glob=False, hive_partitioning=False)))
+            return store(_named(pl.scan_parquet(path, glob=False, hive_partitioning=False)))
         if suffix in (".rds", ".rda", ".rdata"):
             read = formats.read_r
         elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
@@ -106,12 +116,12 @@ def _load(path: Path, consume: Callable[[pl.LazyFrame], T]) -> T:
         elif suffix in (".jsonl", ".ndjson", ".json"):
             read = _read_json
         else:
-            return _stream(Delimited.of(path), consume)
+            return _refuse_totals(_stream(Delimited.of(path), store))
         require(
             path.stat().st_size <= MAX_WHOLE_FILE,
             f"files of this format are limited to {MAX_WHOLE_FILE >> 20} MB. Save it as CSV or Parquet.",
         )
-        return consume(_named(read(path).lazy()))
+        return store(_refuse_totals(_named(read(path).lazy())))
 
 
 def _read_json(path: Path) -> pl.DataFrame:
@@ -120,34 +130,33 @@ def _read_json(path: Path) -> pl.DataFrame:
     return combine(blocks).collect()
 
 
-def _stream(file: Delimited, consume: Callable[[pl.LazyFrame], T]) -> T:
+def _stream(file: Delimited, store: Store) -> pl.LazyFrame:
     """One pass with the first block's types, and a second only if a later block has changed them."""
-    survey, rest = Survey(file.separator), file.blocks()
-    first = next((block for block in rest if block.height), None)
-    if first is None:
-        raise InputError("it has a header but no rows.")
-    survey.add(first)
-    readings = survey.readings()
+    survey = Survey(file.names, file.separator)
+    readings: dict[str, Reading] = {}
+    is_changed = False
+
+    def integers() -> set[str]:
+        return {name for name, reading in readings.items() if reading == Reading(pl.Int64)}
 
     def while_unchanged() -> Iterator[pl.DataFrame]:
-        yield typed(first, readings)
-        for block in rest:
+        nonlocal readings, is_changed
+        for block in filter(len, file.blocks(integers)):
             survey.add(block)
-            if survey.readings() == readings:
+            earlier, readings = readings, survey.readings()
+            is_changed |= bool(earlier) and earlier != readings
+            if not is_changed:
                 yield typed(block, readings)
-            else:
-                skipped.append(True)
+        require(survey.rows, "it has a header but no rows.")
+        survey.refuse_doubt(file.locate)
 
-    skipped: list[bool] = []
-    result = _feed(while_unchanged(), consume)
-    survey.refuse_doubt(file.locate)
-    if skipped:
-        final = survey.readings()
-        return _feed((typed(block, final) for block in file.blocks()), consume)
+    result = _feed(while_unchanged(), store)
+    if is_changed:
+        return _feed((typed(block, readings) for block in file.blocks(integers)), store)
     return result
 
 
-def _feed(blocks: Iterator[pl.DataFrame], consume: Callable[[pl.LazyFrame], T]) -> T:
+def _feed(blocks: Iterator[pl.DataFrame], store: Store) -> pl.LazyFrame:
     first, failures = next(blocks), []
 
     def source(*_: object) -> Iterator[pl.DataFrame]:
@@ -157,10 +166,23 @@ def _feed(blocks: Iterator[pl.DataFrame], consume: Callable[[pl.LazyFrame], T]) 
         except Exception as error:  # polars would wrap it in an error of its own
             failures.append(error)
 
-    result = consume(register_io_source(source, schema=first.schema))
+    result = store(register_io_source(source, schema=first.schema))
     if failures:
         raise failures[0]
     return result
+
+
+def _refuse_totals(frame: pl.LazyFrame) -> pl.LazyFrame:
+    """A row of totals would be fitted as one more unit, and the largest by far."""
+    last = frame.tail(1).collect()
+    labels = [cell for row in last.rows() for cell in row if isinstance(cell, str) and TOTAL.fullmatch(cell)]
+    if labels:
+        is_sum = (cs.numeric().cast(pl.Float64).sum() / cs.numeric().last() - 2).abs() < 1e-4
+        require(
+            not any(column.item() for column in frame.select(is_sum).collect()),
+            f"its last row, '{labels[0]}', is the sum of the others. Remove that row.",
+        )
+    return frame
 
 
 def _named(frame: pl.LazyFrame) -> pl.LazyFrame:
@@ -180,4 +202,6 @@ def _blaming(what: str) -> Iterator[None]:
         raise
     except (Exception, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0] or type(error).__name__
+        if "(os error" in cause:  # polars could not write: a full disk is no fault of the input
+            raise OSError(cause) from error
         raise InputError(f"Cannot read {what}, which may be damaged or cut short: {cause}") from error
