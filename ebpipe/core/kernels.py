@@ -22,11 +22,11 @@ TILE = 128
 NEGLIGIBLE = -36.0
 IMPOSSIBLE = -1e200  # stands for log 0, so that 0 log 0 is 0
 
-# The formulas of `_log_kernel`. The first three are for atoms in increasing order.
+# The formulas of `_walk`. The first three are for atoms in increasing order.
 NORMAL, STUDENT, COUNTS, NORMAL_NORMAL, TABLE = range(5)
 
-EXP_SERIES = tuple(1 / math.factorial(k) for k in range(11, -1, -1))
-ATANH_SERIES = tuple(2 / k for k in range(17, 0, -2))
+EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12))
+ATANH_SERIES = tuple(2 / k for k in range(1, 24, 2))
 
 
 def compiled(function: F) -> F:
@@ -43,57 +43,66 @@ def _reinterpret(_: Any, value: Any) -> Any:
 
 
 @compiled
+def _polynomial(c: tuple[float, ...], x: float) -> float:
+    """Twelve coefficients, by Estrin's scheme, whose chains are shorter than Horner's."""
+    square = x * x
+    low = c[0] + c[1] * x + square * (c[2] + c[3] * x)
+    middle = c[4] + c[5] * x + square * (c[6] + c[7] * x)
+    high = c[8] + c[9] * x + square * (c[10] + c[11] * x)
+    return low + square * square * (middle + square * square * high)
+
+
+@compiled
 def _exp(x: float) -> float:
     """exp of a log ratio, to 14 digits. Unlike the C library's, it vectorises."""
-    power = np.floor(x * (1 / math.log(2)) + 0.5)
-    rest, series = x - power * math.log(2), 0.0
-    for term in EXP_SERIES:
-        series = series * rest + term
-    value = series * _reinterpret(_reinterpret(power + (2.0**52 + 1023)) << 52)
+    power = np.rint(x * (1 / math.log(2)))
+    scale = _reinterpret(_reinterpret(power + (2.0**52 + 1023)) << 52)
+    value = _polynomial(EXP_SERIES, x - power * math.log(2)) * scale
     return value if x > NEGLIGIBLE else 0.0
 
 
 @compiled
-def _log(x: float) -> float:
-    """log of a positive number, likewise."""
-    bits = _reinterpret(x)
+def _log1p(x: float, one_plus_x: float) -> float:
+    """log(1 + x), likewise. It takes both forms, as either may have lost digits that the other has."""
+    bits = _reinterpret(one_plus_x)
     power = (bits - _reinterpret(math.sqrt(0.5))) >> 52
     mantissa = _reinterpret(bits - (power << 52))
-    ratio, series = (mantissa - 1) / (mantissa + 1), 0.0
-    for term in ATANH_SERIES:
-        series = series * (ratio * ratio) + term
-    return float(np.int32(power) * math.log(2) + ratio * series)
+    ratio = (mantissa - 1 if power else x) / (mantissa + 1)
+    return float(np.int32(power) * math.log(2) + ratio * _polynomial(ATANH_SERIES, ratio * ratio))
 
 
 @compiled
-def _log_kernel(kind: int, rows: Array, start: int, fields: Array, j: int, out: Array, peak: Array) -> int:
-    """Component j's log likelihoods for a tile, less constants. Raises `peak`; counts the rows near it."""
-    if kind == TABLE:
-        stored = rows[j, start:]
-        for i in range(len(out)):
-            out[i] = stored[i]
-    else:
-        a, b, c, p, q = rows[0, start:], rows[1, start:], rows[2, start:], fields[0, j], fields[1, j]
+def _walk(kind: int, rows: Array, fields: Array, path: range, sure: int, logs: Array, peak: Array) -> int:
+    """Fill in a tile's log likelihoods, less constants, for the components on a path, and raise `peak`.
+
+    Past the first `sure`, stop at one that is negligible for every row. Gives the number filled in.
+    """
+    for done, j in enumerate(path):
+        p, q = fields[0, j], fields[1, j]
         if kind == NORMAL:
-            for i in range(len(out)):
-                out[i] = -0.5 * ((a[i] - p) * b[i]) ** 2
+            for i in range(len(peak)):
+                logs[j, i] = -0.5 * ((rows[0, i] - p) * rows[1, i]) ** 2
         elif kind == STUDENT:
-            for i in range(len(out)):
-                square = ((a[i] - p) * b[i]) ** 2
-                # With a huge df, 1 + square rounds away digits that the product needs.
-                small = square * (1 - square * (1 / 2 - square * (1 / 3 - square / 4)))
-                out[i] = c[i] * (small if square < 1e-3 else _log(1 + square))
+            for i in range(len(peak)):
+                square = ((rows[0, i] - p) * rows[1, i]) ** 2
+                logs[j, i] = rows[2, i] * _log1p(square, 1 + square)
         elif kind == COUNTS:
-            for i in range(len(out)):
-                out[i] = a[i] * p + b[i] * q
+            for i in range(len(peak)):
+                logs[j, i] = rows[0, i] * p + rows[1, i] * q
+        elif kind == NORMAL_NORMAL:
+            for i in range(len(peak)):
+                variance = rows[1, i] + q
+                logs[j, i] = -0.5 * ((rows[0, i] - p) ** 2 / variance + _log1p(variance - 1, variance))
         else:
-            for i in range(len(out)):
-                out[i] = -0.5 * ((a[i] - p) ** 2 / (b[i] + q) + _log(b[i] + q))
-    near = 0
-    for i in range(len(out)):
-        near += out[i] >= peak[i] + NEGLIGIBLE
-        peak[i] = out[i] if out[i] > peak[i] else peak[i]
-    return near
+            for i in range(len(peak)):
+                logs[j, i] = rows[j, i]
+        near = 0
+        for i in range(len(peak)):
+            near += logs[j, i] >= peak[i] + NEGLIGIBLE
+            peak[i] = logs[j, i] if logs[j, i] > peak[i] else peak[i]
+        if done >= sure and not near:
+            return done
+    return len(path)
 
 
 @compiled
@@ -103,24 +112,21 @@ def fill_band(kind: int, rows: Array, fields: Array, modes: Array, values: Array
     `modes` has a run for each tile, beyond which every row's likelihood only falls.
     """
     n, m = rows.shape[1], fields.shape[1]
-    runs, peaks, logs = modes.copy(), np.full(n, IMPOSSIBLE), np.empty((m, TILE))
-    used = 0
+    runs, peaks = modes.copy(), np.full(n, IMPOSSIBLE)
+    terms, logs, used = np.empty((len(rows), TILE)), np.empty((m, TILE)), 0
     for tile in range(len(runs)):
-        start, (first, last) = tile * TILE, runs[tile]
-        peak = peaks[start : start + TILE]
-        size = len(peak)
-        for j in range(first, last):
-            _log_kernel(kind, rows, start, fields, j, logs[j, :size], peak)
-        while last < m and _log_kernel(kind, rows, start, fields, last, logs[last, :size], peak):
-            last += 1
-        while first and _log_kernel(kind, rows, start, fields, first - 1, logs[first - 1, :size], peak):
-            first -= 1
-        for j in range(first, last):
-            source, target = logs[j], values[used : used + size]
-            for i in range(size):
-                target[i] = _exp(source[i] - peak[i])
-            used += size
-        runs[tile, 0], runs[tile, 1] = first, last
+        peak, (first, last) = peaks[tile * TILE : (tile + 1) * TILE], runs[tile]
+        for term in range(len(rows)):
+            source = rows[term, tile * TILE :]
+            for i in range(len(peak)):
+                terms[term, i] = source[i]
+        runs[tile, 1] = first + _walk(kind, terms, fields, range(first, m), last - first, logs, peak)
+        runs[tile, 0] = first - _walk(kind, terms, fields, range(first - 1, -1, -1), 0, logs, peak)
+        cells, first = _tile(values, used, runs[tile], len(peak)), runs[tile, 0]
+        for j in range(len(cells)):
+            for i in range(len(peak)):
+                cells[j, i] = _exp(logs[first + j, i] - peak[i])
+        used += cells.size
     return runs, peaks
 
 
@@ -134,10 +140,10 @@ def _mix(cells: Array, weights: Array, mixed: Array) -> None:
     for i in range(len(mixed)):
         mixed[i] = 1e-100  # a row that the weights rule out gives a huge gradient, not an infinite one
     for j in range(len(cells)):
-        weight, row = weights[j], cells[j]
+        weight = weights[j]
         if weight > 0:
             for i in range(len(mixed)):
-                mixed[i] += weight * row[i]
+                mixed[i] += weight * cells[j, i]
 
 
 @compiled
@@ -151,13 +157,13 @@ def sweep(values: Array, runs: Array, units: Array, weights: Array) -> Array:
         _mix(cells, weights[first:], mixed)
         total = 0.0
         for i in range(len(mixed)):
-            total += count[i] * _log(mixed[i])
+            total += count[i] * _log1p(mixed[i] - 1, mixed[i])
             mixed[i] = count[i] / mixed[i]
         sums[-1] += total
         for j in range(len(cells)):
-            total, row = 0.0, cells[j]
+            total = 0.0
             for i in range(len(mixed)):
-                total += row[i] * mixed[i]
+                total += cells[j, i] * mixed[i]
             sums[first + j] += total
         used += cells.size
     return sums
@@ -165,9 +171,9 @@ def sweep(values: Array, runs: Array, units: Array, weights: Array) -> Array:
 
 @compiled
 def curvature(values: Array, runs: Array, units: Array, weights: Array, chosen: Array) -> Array:
-    """Σ units L L' / f², over the chosen components."""
-    sums, scratch = np.zeros((len(chosen), len(chosen))), np.empty(TILE)
-    used = 0
+    """Σ units L L' / f², over the chosen components. Not by BLAS, whose threads would fight ours."""
+    k, used = len(chosen), 0
+    sums, ratios, scratch = np.zeros((k + 3, k + 3)), np.zeros((k + 3, TILE)), np.empty(TILE)
     for tile in range(len(runs)):
         count, (first, last) = units[tile * TILE : (tile + 1) * TILE], runs[tile]
         cells, mixed = _tile(values, used, runs[tile], len(count)), scratch[: len(count)]
@@ -177,18 +183,25 @@ def curvature(values: Array, runs: Array, units: Array, weights: Array, chosen: 
         low = high = 0
         for j in chosen:
             low, high = low + (j < first), high + (j < last)
-        ratios = np.empty((high - low, len(mixed)))
-        for j in range(high - low):
-            source, target = cells[chosen[low + j] - first], ratios[j]
+        for a in range(low, high):
+            j = chosen[a] - first
             for i in range(len(mixed)):
-                target[i] = source[i] * mixed[i]
-        products = np.dot(ratios, ratios.T)
-        for j in range(high - low):
-            source, target = products[j], sums[low + j, low:]
-            for i in range(high - low):
-                target[i] += source[i]
+                ratios[a, i] = cells[j, i] * mixed[i]
+            for b in range(low, a + 1, 4):  # four at a time; what spills over the diagonal is not used
+                s0 = s1 = s2 = s3 = 0.0
+                for i in range(len(mixed)):
+                    s0 += ratios[a, i] * ratios[b, i]
+                    s1 += ratios[a, i] * ratios[b + 1, i]
+                    s2 += ratios[a, i] * ratios[b + 2, i]
+                    s3 += ratios[a, i] * ratios[b + 3, i]
+                for offset, total in enumerate((s0, s1, s2, s3)):
+                    sums[a, b + offset] += total
         used += cells.size
-    return sums
+    symmetric = np.empty((k, k))
+    for a in range(k):
+        for b in range(k):
+            symmetric[a, b] = sums[max(a, b), min(a, b)]
+    return symmetric
 
 
 @compiled
