@@ -64,6 +64,9 @@ class Family(ABC):
     def map(self, function: Callable[[Array], Array]) -> Self:
         return type(self)(**{name: function(values) for name, values in vars(self).items()})
 
+    def select(self, components: Array) -> Self:
+        return self.map(lambda values: values if len(values) == 1 else values[components])
+
     def mismatch(self, data: Likelihood) -> InputError:
         return InputError(f"A {self.name} prior does not go with {type(data).__name__} data.")
 

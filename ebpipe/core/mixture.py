@@ -53,19 +53,25 @@ class Mixture:
 
     def take(self, rows: Rows) -> Self:
         def pick(values: Array) -> Array:
-            return values if values.shape[1] == 1 else values[:, rows]
+            if values.shape[1] == 1:
+                return values
+            if isinstance(rows, np.ndarray) and rows.dtype != bool:
+                return values.take(rows, axis=1)  # unlike indexing, this keeps each component contiguous
+            return values[:, rows]
 
         return type(self)(pick(self.weights), self.components.map(pick))
 
     def average(self, values: Array) -> Array:
         """The weighted mean over components."""
-        return (self.weights * values).sum(axis=0)
+        return np.einsum("k...,k...->...", self.weights, values)
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:
         means, variances = self.components.moments()
         mean = self.average(means)
-        return mean, self.average(variances + (means - mean) ** 2)
+        spread = means - mean
+        spread *= spread
+        return mean, self.average(variances) + self.average(spread)
 
     @property
     def mean(self) -> Array:
@@ -88,8 +94,10 @@ class Mixture:
         return self.average(self.components.mean_below(x))
 
     def mass_at(self, x: Array | float) -> Array:
-        means, variances = self.components.moments()
-        return self.average((variances == 0) & (means == x))
+        points = self.components.is_point()
+        some = points.any(axis=1)
+        at = self.components.select(some).moments()[0]
+        return (self.weights[some] * (points[some] & (at == x))).sum(axis=0)
 
 
 def update(prior: Mixture, data: Likelihood) -> Mixture:

@@ -11,8 +11,9 @@ from ebpipe.core.arrays import Array
 from ebpipe.core.families import Family
 from ebpipe.core.special import LOG_ROOT_2PI
 
-NARROW = 0.01  # the log density changes by less than this over a narrow interval
-FAR = 20.0  # standard units past which the closed form of the variance cancels
+CANCELLED = 3e-5  # a variance below this share of E[T²] has lost too many digits
+FAR = 100.0  # standard units past which the closed forms may be wrong even about that
+UNDERFLOW = 1e-290
 DEPTH = 36.0  # a fall of the log density past which there is no mass, to rounding
 
 
@@ -52,8 +53,10 @@ class Truncated(Family):
         side, a, b, width = self._mirrored(self.lower, self.upper)
         first, second, holds = self._closed_moments(a, b, self.log_mass())
         mean, variance = self.centre + side * self.scale * first, self.scale**2 * (second - first**2)
-        narrow = width * np.maximum(np.abs(b), 1) < NARROW
-        for cells, nodes in ((narrow & (width > 0), 4), (~narrow & (~holds | (b < -FAR)), 64)):
+        kept = np.minimum(second - first**2, width**2 / 12) > CANCELLED * np.maximum(second, 1)
+        lost = (width > 0) & ~(holds & kept & (b > -FAR))
+        level = width * np.maximum(np.abs(b), 1) < 0.5  # the density hardly changes: few nodes will do
+        for cells, nodes in ((lost & level, 5), (lost & ~level, 64)):
             if cells.any():
                 mean[cells], variance[cells] = self._cells(cells)._integrated_moments(nodes)
         return np.where(width > 0, mean, self.lower), np.where(width > 0, variance, 0)
@@ -74,7 +77,9 @@ class Truncated(Family):
         side, a, b, width = self._mirrored(self.lower, self.upper)
         share = np.where(side > 0, q, 1 - q)
         log_p = np.logaddexp(self._log_cdf(a) + np.log1p(-share), self._log_cdf(b) + np.log(share))
-        found = np.clip(self.centre + side * self.scale * self._inverse_log_cdf(log_p), self.lower, self.upper)
+        found = np.clip(
+            self.centre + side * self.scale * self._inverse_log_cdf(log_p), self.lower, self.upper
+        )
         return np.where(width < 1e-8, self.lower + q * (self.upper - self.lower), found)
 
     def mean_below(self, x: Array | float) -> Array:
@@ -103,7 +108,7 @@ class Truncated(Family):
         through = self._log_cdf(b)
         fall = self._log_cdf(a) - through
         log_mass = through + np.log(-np.expm1(fall))
-        close = ~(fall < -1e-5)  # the two cdfs cancel, and the midpoint rule is exact to rounding
+        close = ~(fall < -1e-4)  # the two cdfs cancel, and the midpoint rule is exact to rounding
         if close.any():
             log_mass[close] = self._cells(close)._log_pdf((a + b)[close] / 2) + np.log(width[close])
         return log_mass
@@ -162,7 +167,7 @@ class TruncatedTs(Truncated):
     def _log_cdf(self, t: Array) -> Array:
         p = special.stdtr(self.df, t)
         log_p = np.log(p)
-        lost = p < 1e-290
+        lost = p < UNDERFLOW
         if lost.any():  # the tail's asymptotic series
             far, t = self._cells(lost), np.broadcast_to(t, p.shape)[lost]
             r = far.df / t**2
@@ -171,7 +176,16 @@ class TruncatedTs(Truncated):
         return log_p
 
     def _inverse_log_cdf(self, log_p: Array) -> Array:
-        return special.stdtrit(self.df, np.exp(log_p))
+        t = special.stdtrit(self.df, np.exp(log_p))
+        lost = log_p < np.log(UNDERFLOW)
+        if lost.any():  # Newton's steps, from the tail's leading term
+            far, goal = self._cells(lost), log_p[lost]
+            root = -np.sqrt(far.df * np.expm1(-2 * goal / far.df))
+            for _ in range(5):
+                reached = far._log_cdf(root)
+                root -= (reached - goal) * np.exp(reached - far._log_pdf(root))
+            t[lost] = root
+        return t
 
     def _closed_moments(self, a: Array, b: Array, log_mass: Array) -> tuple[Array, Array, Array]:
         at_a, at_b = ((self.df + t**2) * np.exp(self._log_pdf(t) - log_mass) for t in (a, b))

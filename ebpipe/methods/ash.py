@@ -1,0 +1,164 @@
+"""Adaptive shrinkage: a unimodal prior with a point mass, for effects that are often near zero."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ebpipe.core.arrays import Array, Columns
+from ebpipe.core.bins import binned
+from ebpipe.core.checks import LARGEST_REAL, frequencies
+from ebpipe.core.errors import require
+from ebpipe.core.fit import Fit, Model, Parameter, Status
+from ebpipe.core.likelihoods import Likelihood, Normal, StudentT, likelihood_of
+from ebpipe.core.mixture import Mixture
+from ebpipe.core.scale_mixture import Problem, ScaleMixture, Shape
+
+MOST_SCALES = 1000
+
+
+def ash(
+    estimate: ArrayLike | None = None,
+    se: ArrayLike | None = None,
+    df: ArrayLike | None = None,
+    *,
+    z: ArrayLike | None = None,
+    frequency: ArrayLike | None = None,
+    components: Shape = "normal",
+    null_weight: float | None = None,
+    mode: float | Literal["estimate"] = 0.0,
+    se_power: float = 0.0,
+    grid: int | Sequence[float] | None = None,
+) -> Fit:
+    """Fit θ / se^se_power ~ π₀ δ(mode) + Σ πₖ gₖ, where the gₖ are one shape at many scales.
+
+    Parameters
+    ----------
+    estimate, se, df
+        Measurements with normal errors, or t errors where `df` is given.
+    z
+        In their place, statistics with standard error 1.
+    frequency
+        How many units each row stands for.
+    components
+        The shape. `"point_normal"` and `"point_laplace"` have one slab, whose scale is estimated.
+        With `df`, `"normal"` gives way to `"uniform"`, which has a closed form.
+    null_weight
+        The penalty (null_weight - 1) log π₀ keeps false discovery rates on the safe side.
+        The default is 10, or 1 with one slab.
+    mode
+        Where the point mass is, or `"estimate"`.
+    se_power
+        0 if effects do not depend on their standard errors, 1 if they are in proportion to them.
+    grid
+        The scales, or how many. The default has steps of √2.
+
+    References
+    ----------
+    Stephens (2017), False discovery rates: a new deal.
+
+    Examples
+    --------
+    >>> fit = ash([0, 1, -1, 8], 1, frequency=[40, 20, 20, 20])
+    >>> round(fit.parameters["pi0"].value, 2)
+    0.78
+    """
+    roles = {"estimate": estimate, "se": se, "df": df, "z": z}
+    data, log_jacobian = _standardised(likelihood_of(roles), se_power)
+    units = frequencies(frequency, len(data))
+    require(mode == "estimate" or abs(mode) <= LARGEST_REAL, "mode must be a finite number, or 'estimate'.")
+    problem = _problem(data, units, components, null_weight, grid)
+    family = problem.family(problem.best_mode() if mode == "estimate" else float(mode))
+    solution, _ = problem.solve(family)
+
+    def average() -> Mixture:
+        wide, weights = problem.averaged(family, solution.weights)
+        doubt = problem.mode_variance(wide.prior(weights)) if mode == "estimate" else 0.0
+        return wide.compact_prior(weights, doubt)
+
+    fit = _described(family, solution.weights, Model(family.prior(solution.weights), average, se_power))
+    notes = [fit.note, problem.shape != components and "With df the components are uniform."]
+    return replace(
+        fit,
+        curves={"grid": {"scale": family.scales, "weight": solution.weights}},
+        log_likelihood=solution.log_likelihood + float(np.sum(units * log_jacobian)),
+        optimality_gap=solution.optimality_gap,
+        status=fit.status if solution.converged else "not_converged",
+        note=" ".join(filter(None, notes)) or None,
+    )
+
+
+def row_columns(prior: Mixture, data: Likelihood, posterior: Mixture) -> Columns:
+    """`lfdr`, the chance that θ is at the point mass; `lfsr`, the chance of getting its sign wrong."""
+    at_zero = posterior.mass_at(0)
+    # Mirrored so that the small tail is the lower one, and keeps its digits.
+    tail = Mixture(posterior.weights, posterior.components.scaled(np.where(posterior.mean < 0, -1, 1))).cdf(0)
+    lfsr = np.clip(np.minimum(tail, 1 - tail + at_zero), 0, 1)
+    return {"lfdr": np.minimum(posterior.average(prior.components.is_point()), 1), "lfsr": lfsr}
+
+
+def table_columns(columns: Columns, frequency: Array | None) -> Columns:
+    """`q_value` and `s_value`: the mean `lfdr` and `lfsr` of the rows that are at least as sure."""
+    return {
+        "q_value": _mean_up_to(columns["lfdr"], frequency),
+        "s_value": _mean_up_to(columns["lfsr"], frequency),
+    }
+
+
+def _mean_up_to(rates: Array, frequency: Array | None) -> Array:
+    order = np.argsort(rates)
+    rising = rates[order]
+    units = np.ones(len(rates)) if frequency is None else frequency[order]
+    total = np.cumsum(units)
+    means = np.divide(np.cumsum(rising * units), total, out=rising.copy(), where=total > 0)
+    means[:-1][rising[1:] <= rising[:-1] * (1 + 1e-12)] = 1  # ties, to rounding, take the last one's mean
+    rising[order] = np.fmin.accumulate(means[::-1])[::-1]
+    return rising
+
+
+def _standardised(data: Likelihood, se_power: float) -> tuple[Normal | StudentT, Array | float]:
+    """The observations of θ / se^se_power, and what that adds to each one's log density."""
+    assert isinstance(data, Normal | StudentT)
+    require(0 <= se_power <= 1, "se_power must be from 0 to 1.")
+    if not se_power:
+        return data, 0.0
+    factor = data.se**se_power
+    return replace(data, estimate=data.estimate / factor, se=data.se / factor), -np.log(factor)
+
+
+def _problem(
+    data: Likelihood,
+    units: Array,
+    shape: Shape,
+    null_weight: float | None,
+    grid: int | Sequence[float] | None,
+) -> Problem:
+    require(shape in get_args(Shape), f"components must be one of: {', '.join(get_args(Shape))}.")
+    one_slab = shape.startswith("point")
+    if isinstance(data, StudentT):
+        require(not one_slab, f"{shape} needs normal errors. Leave out df, or use uniform components.")
+        shape = "uniform" if shape == "normal" else shape
+    if null_weight is None:
+        null_weight = 1 if one_slab else 10
+    require(1 <= null_weight <= 1e15, "null_weight must be from 1, which is no penalty, to 1e15.")
+    if grid is not None:
+        require(not one_slab, f"{shape} estimates its one scale, and takes no grid.")
+        size = grid if isinstance(grid, int) else len(grid := list(grid))
+        require(1 <= size <= MOST_SCALES, f"grid must have from 1 to {MOST_SCALES:,} scales.")
+        require(
+            isinstance(grid, int) or (any(grid) and all(0 <= scale <= LARGEST_REAL for scale in grid)),
+            "The scales in grid must be finite and not negative, and one must be positive.",
+        )
+    return Problem(binned(data, units), shape, null_weight, grid)
+
+
+def _described(family: ScaleMixture, weights: Array, model: Model) -> Fit:
+    values = {"pi0": weights[0], "mode": family.mode, "prior_mean": model.prior.mean[0]}
+    values["prior_sd"] = model.prior.sd[0]
+    if family.shape.startswith("point") and weights[0] < 1:
+        values["slab_scale"] = np.average(family.scales[1:], weights=weights[1:])
+    status: Status = "ok" if weights[1:].any() else "boundary"
+    note = None if status == "ok" else "The data show no effects: every estimate is shrunk to the mode."
+    return Fit({name: Parameter(float(v)) for name, v in values.items()}, model, status=status, note=note)
