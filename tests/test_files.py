@@ -53,6 +53,7 @@ FORMS = {
     "cr": CLEAN.replace("\n", "\r"),
     "gzip": gzip.compress(CLEAN.encode("cp1252")),
     "title": "Claims by region, 2024\n\n" + CLEAN,
+    "title of three words": ("Claims by region,,\n,,\n" + CLEAN).replace(",", "\t"),
     "padded title": "Claims by region,,\nYear,2024,\n,,\n" + CLEAN,
     "comments": '# Program:v2; Command:"a" "-b"\n#more\n' + CLEAN.replace("NA,", "# a, b, c\n#x\nNA,"),
     "many comments": "## a=1,b=2\n" * 300 + CLEAN,

@@ -165,9 +165,9 @@ class Column:
 
 
 class Survey:
-    """The types of a table's columns, learnt from one block of cells after another."""
+    """The types of a table's columns, learnt from one block of cells after another. A sheet has no separator."""
 
-    def __init__(self, names: list[str], separator: str) -> None:
+    def __init__(self, names: list[str], separator: str | None) -> None:
         self.columns = {name: Column() for name in names}
         self.separator = separator
         self.rows = 0
@@ -214,9 +214,11 @@ class Survey:
         return {name: self._mark(column, in_file) for name, column in self.columns.items()}
 
     def _mark(self, column: Column, in_file: set[str]) -> str | None:
+        if not self.separator and "1.234" in column.kinds:  # perhaps a true number, among some typed as text
+            return None if "," in column.marks else "."
         if column.marks or not (doubt := column.doubt):
             return next(iter(column.marks)) if len(column.marks) == 1 else None
-        if self.separator == ",":
+        if self.separator in (",", None):
             return None if in_file == {","} else "."
         if len(in_file) == 1:
             return next(iter(in_file))

@@ -97,7 +97,7 @@ class Delimited:
             return None
         if ("#" in text and _contains(text, "^#")) or (is_quoted and f'{separator} "' in text):
             return None
-        if integers and _contains(text, rf'(^|[{separator} "])(-?0[0-9]|\+)'):
+        if integers and _has_padded_number(text, separator):
             integers = ()
         try:
             block = self._read(text, separator, integers)
@@ -106,8 +106,8 @@ class Delimited:
         if is_quoted and block.height != text.count("\n"):
             return None
         if block[:, -1].has_nulls():  # polars pads a short row silently, so count the separators
-            texts = block.select(pl.col(pl.String)) if is_quoted else []
-            within = sum(cells.str.count_matches(separator, literal=True).sum() for cells in texts)
+            texts = block.select(pl.col(pl.String)).get_columns() if is_quoted else []
+            within = sum(int(cells.str.count_matches(separator, literal=True).sum()) for cells in texts)
             if text.count(separator) - within != block.height * (block.width - 1):
                 return None
         return block
@@ -126,8 +126,8 @@ class Delimited:
             if any(row) and not fits:
                 raise InputError(
                     f"line {line} has {len(row)} field{'s' * (len(row) != 1)} where the header has {width}: "
-                    f"{self.separator.join(row)[:80]!r}. Mend or remove the line, or get the file again if it "
-                    "was cut short."
+                    f"{self.separator.join(row)[:80]!r}. Mend or remove the line, or get the file again "
+                    "if it was cut short."
                 )
             writer.writerow(row[:width])
         return tidy.getvalue()
@@ -135,6 +135,14 @@ class Delimited:
 
 def _contains(text: str, pattern: str) -> bool:
     return pl.Series([text]).str.contains(f"(?m){pattern}").item()  # far faster than `re` on a large block
+
+
+def _has_padded_number(text: str, separator: str) -> bool:
+    """Whether a cell starts as 007, -07 or +7 do, which an integer would not keep."""
+    # Three short patterns run on vector instructions; one that joins them is ten times slower.
+    before = "".join(start for start in f'\n{separator} "' if start in text)
+    starts = (start for sign, start in (("0", "0[0-9]"), ("-", "-0[0-9]"), ("+", "[+]")) if sign in text)
+    return any(_contains("\n" + text, f"[{before}]{start}") for start in starts)
 
 
 def _records(text: str, separator: str, lines_above: int = 0) -> Iterator[tuple[int, list[str]]]:
@@ -176,5 +184,5 @@ def _separator(head: str) -> str:
         else:  # spaces also stand between the words of a single column
             is_possible = separator != " " or (even >= 0.5 and (has_numbers or line == 1))
         if is_possible:
-            fit[separator] = (even >= 0.5, len(header) > 1, has_numbers, even, -line)
+            fit[separator] = (even >= 0.5, len(header) > 1, has_numbers, even, separator != " ", -line)
     return max(fit, key=fit.__getitem__, default="\t")

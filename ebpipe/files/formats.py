@@ -41,7 +41,7 @@ def _sheet_table(cells: pl.DataFrame) -> pl.DataFrame:
     cells = cells.slice(1)
     if cells.width > 1:
         cells = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
-    survey = Survey(cells.columns, ",")
+    survey = Survey(cells.columns, None)
     survey.add(cells)
     survey.refuse_doubt(lambda _: "a number is stored as text")
     return typed(cells, survey.readings())
@@ -60,8 +60,10 @@ def json_blocks(path: Path) -> Iterator[pl.LazyFrame]:
         if not text.isspace():
             try:
                 block = pl.read_ndjson(text.encode(), infer_schema_length=None)
-                yield block.lazy().cast({pl.Int128: pl.String})  # ids too long for the warehouse
-            except pl.exceptions.PolarsError:
+                # polars orders the keys by chance, and Int128 ids are too long for the warehouse.
+                keys = [*json.loads(text.lstrip().partition("\n")[0]), *sorted(block.columns)]
+                yield block[list(dict.fromkeys(keys))].lazy().cast({pl.Int128: pl.String})
+            except (pl.exceptions.PolarsError, ValueError):
                 records = [
                     _record(line, n) for n, line in enumerate(text.split("\n"), lines + 1) if line.strip()
                 ]
@@ -86,7 +88,7 @@ def read_r(path: Path) -> pl.DataFrame:
     import rdata
 
     classes = dict(rdata.conversion.DEFAULT_CLASS_MAP) | {
-        "Date": lambda days, _: pd.to_datetime(days, unit="D").date,
+        "Date": lambda days, _: pd.array(pd.to_datetime(days, unit="D").date, "date32[pyarrow]"),
         "POSIXct": lambda seconds, _: pd.to_datetime(seconds, unit="s", utc=True).array,
         "integer64": lambda bits, _: pd.arrays.IntegerArray(bits.view("i8"), bits.view("i8") == -(2**63)),
     }
@@ -130,7 +132,7 @@ def from_memory(table: Any) -> pl.DataFrame:
         return pl.DataFrame(table)
     else:
         raise InputError(
-            f"it is a {type(table).__name__}. Give a path, a polars, pandas or Arrow table, or a dict of columns."
+            f"it is a {type(table).__name__}. Give a path, a data frame, an Arrow table or a dict of columns."
         )
     names = column_names(name for name, _ in columns)
     series = [_series(name, values) for name, (_, values) in zip(names, columns, strict=True)]
@@ -145,16 +147,16 @@ def _series(name: str, values: Any) -> pl.Series:
     )
     try:
         series = pl.Series(name, values)
-        if series.dtype not in (pl.Object, pl.Extension):  # such as the intervals of pandas.cut
+        if not isinstance(series.dtype, pl.Object | pl.BaseExtension):  # such as the intervals of pandas.cut
             return series
     except (TypeError, ValueError, OverflowError):
         pass  # values of several types
     cells = [None if str(cell) in ("None", "nan", "<NA>", "NaT") else cell for cell in values]
     if all(
-        isinstance(cell, float | None) or (isinstance(cell, Integral) and abs(cell) <= EXACT)
+        isinstance(cell, float | None) or (isinstance(cell, Integral) and abs(int(cell)) <= EXACT)
         for cell in cells
     ):
-        return pl.Series(name, cells, strict=False)
+        return pl.Series(name, [None if cell is None else float(cell) for cell in cells], pl.Float64)
     if all(isinstance(cell, date | None) for cell in cells):
         return pl.Series(name, cells)
     return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)

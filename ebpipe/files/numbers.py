@@ -15,8 +15,8 @@ def as_number(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """
     if _is_number(dtype):
         return column.cast(pl.Float64).fill_nan(None)
-    if not _is_text(dtype):
-        return pl.when(column.is_null()).then(pl.lit(None, pl.Float64))
+    if not is_text(dtype):
+        return pl.when(False).then(column.is_null().cast(pl.Float64))
     text = _text(column)
     value = text.cast(pl.Float64, strict=False).fill_nan(None)
     smallest = pl.when(text.str.starts_with("-")).then(-sys.float_info.min).otherwise(sys.float_info.min)
@@ -27,7 +27,7 @@ def is_unreadable(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Where the column holds something that is neither a number nor a mark for a missing one."""
     if _is_number(dtype):
         return column.is_null() & False
-    if not _is_text(dtype):
+    if not is_text(dtype):
         return column.is_not_null()
     return column.is_not_null() & ~_text(column).is_in(MISSING) & as_number(column, dtype).is_null()
 
@@ -41,7 +41,7 @@ def _is_number(dtype: pl.DataType) -> bool:
     return dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
 
 
-def _is_text(dtype: pl.DataType) -> bool:
+def is_text(dtype: pl.DataType) -> bool:
     return dtype in (pl.String, pl.Categorical, pl.Enum)
 
 

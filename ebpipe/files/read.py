@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,10 @@ from polars.io.plugins import register_io_source
 
 from ebpipe.core.errors import InputError, require
 from ebpipe.files import formats
-from ebpipe.files.cells import EXACT, Reading, Survey, typed
+from ebpipe.files.cells import Reading, Survey, typed
 from ebpipe.files.delimited import Delimited
 from ebpipe.files.headers import column_names
-from ebpipe.files.numbers import MISSING
+from ebpipe.files.stack import combine as combine
 from ebpipe.files.text import open_bytes
 
 MAX_WHOLE_FILE = 2**29  # bytes, for the formats that cannot be streamed
@@ -51,7 +51,7 @@ def read_table(source: Any) -> pl.DataFrame:
 
 
 def copy_to_parquet(path: Path, target: Path) -> int:
-    """Write what `read_table` gives for one file, without holding it in memory. Returns the number of rows."""
+    """Write what `read_table` gives for one file, streaming. Returns the number of rows."""
 
     def store(frame: pl.LazyFrame) -> pl.LazyFrame:
         frame.sink_parquet(target, compression="snappy")
@@ -62,43 +62,6 @@ def copy_to_parquet(path: Path, target: Path) -> int:
     except BaseException:
         target.unlink(missing_ok=True)
         raise
-
-
-def combine(frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
-    """Stack tables by column name, in any case. Each column gets a type that holds all its values."""
-    if len(frames) == 1:
-        return frames[0]
-    spelling: dict[str, str] = {}
-    frames = [
-        frame.rename({name: spelling.setdefault(name.casefold(), name) for name in frame.collect_schema()})
-        for frame in frames
-    ]
-    schemas = [frame.collect_schema() for frame in frames]
-    for name in spelling.values():
-        dtypes = {i: schema[name] for i, schema in enumerate(schemas) if name in schema}
-        if len(set(dtypes.values())) > 1:
-            dtype = _widest([frames[i].select(name) for i in dtypes])
-            for i in dtypes:
-                frames[i] = frames[i].with_columns(pl.col(name).cast(dtype, strict=False))
-    return pl.concat(frames, how="diagonal")
-
-
-def _widest(parts: list[pl.LazyFrame]) -> pl.DataType:
-    """The type for one column that differs between tables. A part with no values has no say."""
-    kept, has_long = [], False
-    for part in parts:
-        dtype = part.collect_schema().dtypes()[0]
-        present = ~pl.first().is_in(MISSING) if dtype == pl.String else pl.first().is_not_null()
-        if part.filter(present).head(1).collect().height:
-            kept.append(part.clear())
-            if dtype.is_integer():
-                has_long |= part.select(pl.first().cast(pl.Float64).abs().max() >= EXACT).collect().item()
-    dtypes = {part.collect_schema().dtypes()[0] for part in kept}
-    if len(dtypes) == 1 and not dtypes & {pl.Categorical(), pl.Boolean()}:
-        return dtypes.pop()
-    if dtypes and all(dtype.is_integer() or dtype.is_nested() or dtype.is_temporal() for dtype in dtypes):
-        return pl.concat(kept, how="vertical_relaxed").collect_schema().dtypes()[0]
-    return pl.Float64() if dtypes and all(d.is_numeric() for d in dtypes) and not has_long else pl.String()
 
 
 def _load(path: Path, store: Store) -> pl.LazyFrame:

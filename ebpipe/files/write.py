@@ -69,7 +69,7 @@ def _flat(frame: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _defused(frame: pl.LazyFrame) -> pl.LazyFrame:
-    """An apostrophe before text that a spreadsheet would run. Numbers such as -5, and a lone sign, are safe."""
+    """An apostrophe before text that a spreadsheet would run. A number or a lone sign is safe."""
 
     def defuse(text: pl.Expr) -> pl.Expr:
         is_formula = text.str.contains(r"^\s*[-+=@].|^[\t\r]") & text.cast(pl.Float64, strict=False).is_null()
@@ -85,7 +85,8 @@ def _write_workbook(frame: pl.LazyFrame, path: Path) -> None:
     import xlsxwriter
 
     table = _flat(frame).head(XLSX_ROWS + 1).collect()
-    longest = max((text.str.len_chars().max() or 0 for text in table.select(pl.col(pl.String))), default=0)
+    lengths = table.select(pl.col(pl.String).str.len_chars().max().fill_null(0))
+    longest = max((length.item() for length in lengths), default=0)
     for size, limit, unit in (
         (table.height, XLSX_ROWS, "rows"),
         (table.width, XLSX_COLUMNS, "columns"),
