@@ -1,0 +1,60 @@
+"""Seeded samples of units that depend neither on row order nor on whether the rows were aggregated."""
+
+import numpy as np
+import polars as pl
+
+from ebpipe.core.arrays import Array, Columns
+from ebpipe.core.segments import Segments
+
+MOST_SORTED = 50_000  # more rows than this are put in the order of their hashes, which is much faster
+
+
+def sample_units(segments: Segments, most: int, most_segments: int, rng: np.random.Generator) -> Array:
+    """A row for each sampled unit, in order of segment. Where segments are many, a few are taken."""
+    rows = np.arange(segments.bounds[-1])
+    filled = np.flatnonzero(segments.units)
+    if len(filled) > most_segments:
+        rows = rows[np.isin(segments.index, rng.choice(filled, most_segments, replace=False))]
+    values = _values(segments, rows)
+    if len(rows) > MOST_SORTED:
+        rows = rows[values.hash_rows().to_numpy().argsort()]
+    else:
+        rows = rows[values.select(pl.arg_sort_by(values.columns)).to_series().to_numpy()]
+    ends = np.cumsum(units_of(segments)[rows])
+    total = int(min(ends[-1], 2**62))
+    chosen = np.sort(rng.choice(total, most, replace=False)) if total > most else np.arange(total)
+    rows = rows[ends.searchsorted(chosen, side="right")]
+    return rows[segments.index[rows].argsort(kind="stable")]
+
+
+def units_of(segments: Segments) -> Array:
+    """How many units each row stands for."""
+    return segments.roles["frequency"] if "frequency" in segments.roles else np.ones(segments.bounds[-1])
+
+
+def take(segments: Segments, rows: Array, roles: Columns | None = None) -> Segments:
+    """These rows, which must be in order of segment, with other values for the roles if they are given."""
+    if roles is None:
+        roles = {role: values[rows] for role, values in segments.roles.items()}
+    terms = {term: values[rows] for term, values in segments.covariates.items()}
+    return Segments(roles, segments.index[rows].searchsorted(np.arange(len(segments) + 1)), terms)
+
+
+def aggregate(segments: Segments) -> Segments:
+    """Single units as a frequency table."""
+    rows = np.arange(segments.bounds[-1])
+    values = _values(segments, rows)
+    groups = values.with_row_index().group_by(values.columns, maintain_order=True)
+    table = groups.agg(pl.first("index"), pl.len())
+    if len(table) == len(rows):
+        return segments
+    rows = table["index"].to_numpy()
+    roles = {role: values[rows] for role, values in segments.roles.items()}
+    return take(segments, rows, roles | {"frequency": table["len"].cast(float).to_numpy()})
+
+
+def _values(segments: Segments, rows: Array) -> pl.DataFrame:
+    roles = [values for role, values in segments.roles.items() if role != "frequency"]
+    return pl.DataFrame(
+        [v[rows] for v in (segments.index, *roles, *segments.covariates.values())], orient="col"
+    )
