@@ -35,7 +35,7 @@ class Delimited:
         if head.startswith("sep=") and head[5:6] == "\n":  # Excel's hint, a comment to us
             separator, head = head[4], "# " + head
         else:
-            separator = _separator(head)
+            separator = _separator(head, {".csv", ".tsv"}.isdisjoint(map(str.lower, path.suffixes)))
         header_lines, header, below = _sample(head, separator)
         longer = [row for row in below if len(row) == len(header) + 1]
         has_row_names = len({row[0] for row in longer}) == len(longer) > max(len(below) / 2, 1)
@@ -171,7 +171,7 @@ def _sample(head: str, separator: str) -> tuple[int, list[str], list[list[str]]]
     return line, header, [row for _, row in records[top:] if any(row) and not is_comment(row)]
 
 
-def _separator(head: str) -> str:
+def _separator(head: str, may_be_aligned: bool) -> str:
     """The one that best splits the top of the file into a header and rows of its width."""
     fit = {}
     for separator in (separator for separator in SEPARATORS if separator in head):
@@ -182,7 +182,10 @@ def _separator(head: str) -> str:
             is_possible = all(len(row) == 2 and has_number(row[1:]) for row in below)
             is_possible &= not all(NUMBER.fullmatch(separator.join(row)) for row in below)
         else:  # spaces also stand between the words of a single column
-            is_possible = separator != " " or (even >= 0.5 and (has_numbers or line == 1))
+            is_possible = separator != " " or (
+                even >= 0.5 and (has_numbers or (may_be_aligned and line == 1))
+            )
         if is_possible:
             fit[separator] = (even >= 0.5, len(header) > 1, has_numbers, even, separator != " ", -line)
-    return max(fit, key=fit.__getitem__, default="\t")
+    # With one column, only quotes around a number such as "1,234" show that commas would separate.
+    return max(fit, key=fit.__getitem__, default="," if _contains(head, '^"[0-9]+,') else "\t")

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
-from ebpipe.core.errors import InputError, require
+from ebpipe.core.errors import require
 
-BLOCK = 2**23  # characters
+BLOCK = 2**22  # characters
 MAX_LINE = 2**24
 
 
@@ -28,10 +28,9 @@ def encoding_of(path: Path) -> str:
     from charset_normalizer import from_bytes
 
     whole_characters = sample.removesuffix(b"\n") if len(sample) % 2 else sample
-    match = from_bytes(whole_characters, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if match is None:
-        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return match.encoding
+    matches = from_bytes(whole_characters, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
+    require(matches, "it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return max(match.encoding for match in matches)  # utf_8 over cp1252, which can decode the same bytes
 
 
 def text_blocks(path: Path, encoding: str, size: int | None = None) -> Iterator[str]:
