@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from typing import cast
 
 import polars as pl
 
@@ -118,22 +119,25 @@ class Column:
         if self.is_words and self.kinds.total() >= MAX_LABELS:
             return cells.clear()
         if cells.dtype == pl.Int64:
-            kind, usual = "12", CELL.is_between(-EXACT, EXACT)
-        else:
-            unpadded = ~CELL.str.contains(r"^(-?0[0-9]|\+)")
-            kind = next((kind for kind in ("0.5", "0,5") if kind in self.kinds), "12")
-            text = CELL.str.replace_many([",", "."], [".", "_"]) if kind == "0,5" else CELL
-            size = text.cast(pl.Int64 if kind == "12" else pl.Float64, strict=False).abs()
-            usual = (size.is_between(0, EXACT, closed="none") & unpadded) | (CELL == "0")
+            if cells.count() and max(abs(cast(int, cells.min())), cast(int, cells.max())) < EXACT:
+                self.kinds["12"] += cells.count()
+                return cells.clear()
+            cells = cells.cast(pl.String)
+        kind = next((kind for kind in ("0.5", "0,5") if kind in self.kinds), "12")
+        text = CELL.str.replace_many([",", "."], [".", "_"]) if kind == "0,5" else CELL
+        size = text.cast(pl.Int64 if kind == "12" else pl.Float64, strict=False).abs()
+        usual = size.is_between(0, EXACT, closed="none") & ~CELL.str.contains(r"^(-?0[0-9]|\+)") | (
+            CELL == "0"
+        )
         others = cells.to_frame("cell").drop_nulls().filter(~usual.fill_null(False)).to_series()
         self.kinds += Counter({kind: cells.count() - len(others)})
-        return others.cast(pl.String)
+        return others
 
     def note_spellings(self, cells: pl.Series) -> None:
         if self.kinds.keys() & {"0.5", *DOUBTFUL["."]} and not self.is_words:
             for part in (cells.head(2 * MAX_LABELS), cells.slice(2 * MAX_LABELS)):
                 if len(part) and len(self.spellings) <= MAX_LABELS:
-                    self.spellings.update(part.unique().drop_nulls().head(MAX_LABELS + 1))
+                    self.spellings.update(part.unique().drop_nulls().cast(pl.String).head(MAX_LABELS + 1))
 
     @property
     def is_labels(self) -> bool:
@@ -165,7 +169,7 @@ class Column:
 
 
 class Survey:
-    """The types of a table's columns, learnt from one block of cells after another. A sheet has no separator."""
+    """The types of a table's columns, learnt a block of cells at a time. A sheet has no separator."""
 
     def __init__(self, names: list[str], separator: str | None) -> None:
         self.columns = {name: Column() for name in names}

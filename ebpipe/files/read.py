@@ -3,6 +3,7 @@
 import glob
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -104,7 +105,7 @@ def _stream(file: Delimited, store: Store) -> pl.LazyFrame:
 
     def while_unchanged() -> Iterator[pl.DataFrame]:
         nonlocal readings, is_changed
-        for block in filter(len, file.blocks(integers)):
+        for block in _ahead(filter(len, file.blocks(integers))):
             survey.add(block)
             earlier, readings = readings, survey.readings()
             is_changed |= bool(earlier) and earlier != readings
@@ -115,8 +116,17 @@ def _stream(file: Delimited, store: Store) -> pl.LazyFrame:
 
     result = _feed(while_unchanged(), store)
     if is_changed:
-        return _feed((typed(block, readings) for block in file.blocks(integers)), store)
+        return _feed((typed(block, readings) for block in _ahead(file.blocks(integers))), store)
     return result
+
+
+def _ahead(blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Parse the next block while this one is surveyed and stored."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = thread.submit(next, blocks, None)
+            yield block
 
 
 def _feed(blocks: Iterator[pl.DataFrame], store: Store) -> pl.LazyFrame:
