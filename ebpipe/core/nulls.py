@@ -62,6 +62,7 @@ class Histogram:
     z: Array
     count: Array
     beyond: tuple[int, int]
+    heaped: bool  # over a tenth of the tests share one value
     central: Array  # which bins lie between the quartiles
     basis: Array
     density: Lindsey
@@ -78,7 +79,10 @@ class Histogram:
         edges = np.linspace(inside[0], inside[-1], bins + 1)
         count = np.diff(inside.searchsorted(edges[1:], "right"), prepend=0).astype(float)
         z = (edges[:-1] + edges[1:]) / 2
-        for df in (spline_df,) if spline_df else [df for df in SPLINE_DFS if 2 * df <= bins]:
+        tenth = max(len(inside) // 10, 10 * copies)
+        heaped = bool((inside[tenth:] == inside[:-tenth]).any())
+        choices = SPLINE_DFS[:1] if heaped else SPLINE_DFS  # a flexible spline would follow the heaps
+        for df in [spline_df] if spline_df else [df for df in choices if 2 * df <= bins]:
             basis = natural_spline(z, df)(z)
             density = lindsey(count, basis)
             if np.sum((count - density.fitted) ** 2 / (density.fitted + 1)) < MISFIT * copies * (bins - df):
@@ -86,7 +90,7 @@ class Histogram:
         low, _, high = quartiles(ascending)
         left = int(ascending.searchsorted(inside[0]))
         beyond = left, len(ascending) - len(inside) - left
-        return cls(z, count, beyond, (low < z) & (z < high), basis, density)
+        return cls(z, count, beyond, heaped, (low < z) & (z < high), basis, density)
 
     @property
     def width(self) -> float:

@@ -1,10 +1,11 @@
 """Apply a function of sorted probabilities to unsorted ones, several times faster than `argsort`."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ebpipe.core.arrays import Array, Columns, map_blocks
+from ebpipe.core.arrays import BLOCK_CELLS, Array, Columns, map_blocks, thread_count
 
 
 def in_sorted_order(function: Callable[[Array], Array], p: Array) -> Array:
@@ -41,7 +42,7 @@ def _sort(p: Array) -> tuple[Array, Array]:
         return {"keys": keys}
 
     keys = map_blocks(pack, n)["keys"]
-    keys.sort()
+    _sort_in_place(keys)
     values = map_blocks(lambda rows: {"p": p.take((keys[rows] & row_mask).view(np.int64))}, n)["p"]
 
     prefixes = np.unique(keys[np.flatnonzero(values[1:] < values[:-1])] & ~row_mask)
@@ -52,3 +53,13 @@ def _sort(p: Array) -> tuple[Array, Array]:
     keys &= row_mask
     values[unsorted], keys[unsorted] = values[mended], keys[mended]
     return values, keys.view(np.int64)
+
+
+def _sort_in_place(keys: Array) -> None:
+    """Many keys are split at their median, and each half gets a core."""
+    if len(keys) < 4 * BLOCK_CELLS or thread_count() == 1:
+        keys.sort()
+        return
+    keys.partition(len(keys) // 2)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(np.ndarray.sort, np.split(keys, [len(keys) // 2])))

@@ -94,7 +94,7 @@ def local_fdr(
         lambda rows: _score(tests.z[rows], histogram, curve, fitted, alternative), len(tests)
     )
     found, counted = discoveries(columns["lfdr"], fdr)
-    status, note = _diagnosis(histogram, unidentified=null != "theoretical" and not empirical)
+    status, note = _diagnosis(histogram, no_peak=null != "theoretical" and not empirical)
     return Fit(
         parameters={
             "pi0": Parameter(fitted.pi0, errors[2] if raw.pi0 < IMPLAUSIBLE_PI0 else None),
@@ -196,14 +196,17 @@ def _power(
     }
 
 
-def _diagnosis(histogram: Histogram, *, unidentified: bool) -> tuple[Status, str | None]:
-    notes = []
-    if unidentified:
-        notes.append(
-            "The z-values have no single normal peak, so an empirical null is not identified: N(0, 1) is used."
-        )
-    if not (np.abs(histogram.z[histogram.count > 0]) < 1).any():
-        notes.append("No z-value is near 0, so the table looks filtered. local_fdr needs every test.")
+def _diagnosis(histogram: Histogram, *, no_peak: bool) -> tuple[Status, str | None]:
+    nearest_zero = np.abs(histogram.z[histogram.count > 0]).min()
+    faults = {
+        "The z-values have no normal peak, so an empirical null is not identified: N(0, 1) is used.": no_peak,
+        "No z-value is near 0, so the table looks filtered. local_fdr needs every test.": (
+            nearest_zero > max(1, 2 * histogram.width)
+        ),
+        "The z-values are heaped, so no smooth density fits them. Use q_value.": histogram.heaped,
+    }
+    if note := " ".join(fault for fault, found in faults.items() if found):
+        return "not_identified", note
     if not histogram.density.converged:
-        return "not_converged", " ".join([*notes, "The density fit did not converge: try a lower spline_df."])
-    return "not_identified" if notes else "ok", " ".join(notes) or None
+        return "not_converged", "The density fit did not converge: try a lower spline_df."
+    return "ok", None

@@ -119,9 +119,10 @@ def _table(table: Abundances, max_count: int | None, beyond: int, sightings: int
     if max_count is None and (beyond or (sightings or 0) > table.sightings):
         max_count = int(table.x[-1])
     if max_count is not None:
+        least_cut = max(3, table.x[0])
         require(
-            max(3, table.x[0]) <= max_count <= LARGEST_MAX_COUNT,
-            f"A table can be cut off at a count from 3, or its least, to {LARGEST_MAX_COUNT:,}: not {max_count}.",
+            least_cut <= max_count <= LARGEST_MAX_COUNT,
+            f"max_count must be from {least_cut:.0f} to {LARGEST_MAX_COUNT:,}, not {max_count}.",
         )
         table = table.up_to(max_count)
     least = table.sightings + beyond * ((max_count or 0) + 1)

@@ -28,6 +28,7 @@ class Abundances:
     @classmethod
     def of(cls, count: ArrayLike, frequency: ArrayLike | None = None) -> Self:
         counts = checked(count=count)["count"]
+        y: Array
         if frequency is None:
             x, y = np.unique(counts, return_counts=True)
         else:
