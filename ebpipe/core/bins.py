@@ -7,7 +7,8 @@ import numpy as np
 from ebpipe.core.arrays import Array
 from ebpipe.core.likelihoods import Binomial, Likelihood, Normal, Poisson, StudentT
 
-BIN_WIDTH = 0.2  # in standard errors
+BIN_WIDTH = np.pi / 16  # in standard errors; not round, so that round data do not fall on an edge
+FAR = 2.0**32  # past this many bins from the centre they widen, so that a key fits in 64 bits
 LEVELS_PER_OCTAVE = 4  # of the standard error
 
 
@@ -57,10 +58,13 @@ def _bin_key(data: Likelihood) -> Array:
     """An integer that sorts rows by the level of their standard error, then by position."""
     position, se = stabilised(data)
     least = se.min()
-    level = (np.log2(se / least) * LEVELS_PER_OCTAVE + 0.5).astype(np.int64)
-    widths = BIN_WIDTH * least * np.exp2(np.arange(level.max() + 1) / LEVELS_PER_OCTAVE)
-    centre = position[0] if np.abs(position).min() > 1e9 * least else 0.0
-    cell = np.clip((position - centre) / widths[level] + 0.5, -(2.0**44), 2.0**44)
+    level = ((np.log2(se) - np.log2(least)) * LEVELS_PER_OCTAVE + 0.5).astype(np.int64)
+    widths = BIN_WIDTH * np.exp2(np.log2(least) + np.arange(level.max() + 1) / LEVELS_PER_OCTAVE)
+    low, high = position.min(), position.max()
+    if high - low < FAR * widths[0]:
+        cell = (position - (low + high) / 2) / widths[level]
+    else:
+        cell = FAR * np.arcsinh((position - np.clip(0, low, high)) / widths[level] / FAR)
     if isinstance(data, StudentT):
         level = level * 16 + np.minimum(12 / data.df, 15).astype(np.int64)
-    return (level << 46) + np.floor(cell).astype(np.int64)
+    return (level << 46) + np.rint(cell).astype(np.int64)

@@ -25,7 +25,7 @@ class Band(NamedTuple):
     values: Array
     runs: Array
     units: Array
-    log_scale: float  # what the log-likelihood lost when each row was divided by its best
+    log_scales: Array  # each row was divided by its best likelihood: the log of that
 
 
 class Evidence:
@@ -53,6 +53,14 @@ class Evidence:
         """From log likelihoods, components by rows."""
         return cls(lambda rows: _table_band(log_evidence[:, rows], units[rows]), units, len(log_evidence))
 
+    def recounted(self, units: Array) -> Self:
+        """The same rows with other frequencies."""
+
+        def band(rows: slice) -> Band:
+            return self._get(self._rows.index(rows))._replace(units=units[rows])
+
+        return type(self)(band, units, self.size)
+
     @property
     def is_kept(self) -> bool:
         return self._room > 0
@@ -62,7 +70,7 @@ class Evidence:
 
         def sums(band: Band) -> Array:
             found = kernels.sweep(band.values, band.runs, band.units, weights)
-            found[-1] += band.log_scale
+            found[-1] += (band.units * band.log_scales).sum()
             return found
 
         found = self._sum(sums)
@@ -83,7 +91,7 @@ class Evidence:
     def _get(self, index: int) -> Band:
         band = self._kept[index] or self._band(self._rows[index])
         if self._room > 0 and not self._kept[index]:
-            self._room -= band.values.size
+            self._room -= band.values.size + len(band.units)
             self._kept[index] = band._replace(values=band.values.copy())  # lets go of the unused room
         return band
 
@@ -103,13 +111,13 @@ def _band(components: Family, data: Likelihood, units: Array) -> Band:
         case Normals(mean, sd), Normal(estimate, se) if shared:
             fields = np.array(np.broadcast_arrays(mean[:, 0], sd[:, 0] ** 2))
             rows = (estimate, se**2, se)
-            return _fill(kernels.NORMAL_NORMAL, np.array(rows), fields, units, -LOG_ROOT_2PI * units.sum())
+            return _fill(kernels.NORMAL_NORMAL, np.array(rows), fields, units, -LOG_ROOT_2PI)
         case Atoms(at), _ if shared and (at[1:] >= at[:-1]).all():
             kind, rows, fields, constants = _atom_terms(at[:, 0], data)
             raw, tiles = np.nan_to_num(data.raw), np.arange(0, len(units), TILE)
             ends = np.searchsorted(at[:, 0], [f.reduceat(raw, tiles) for f in (np.minimum, np.maximum)])
             modes = np.clip(np.column_stack([ends[0] - 1, ends[1] + 1]), 0, len(at))
-            return _fill(kind, np.array(rows), fields, units, (constants * units).sum(), modes)
+            return _fill(kind, np.array(rows), fields, units, constants, modes)
     return _table_band(components.log_evidence(data), units)
 
 
@@ -136,7 +144,12 @@ def _table_band(log_evidence: Array, units: Array) -> Band:
 
 
 def _fill(
-    kind: int, rows: Array, fields: Array, units: Array, constant: float = 0.0, modes: Array | None = None
+    kind: int,
+    rows: Array,
+    fields: Array,
+    units: Array,
+    constants: Array | float = 0.0,
+    modes: Array | None = None,
 ) -> Band:
     n, size = len(units), fields.shape[1]
     if modes is None:
@@ -146,4 +159,4 @@ def _fill(
     require(peaks.min() > IMPOSSIBLE, "Some row is impossible at every point of the grid. Widen the grid.")
     widths = runs[:, 1] - runs[:, 0]
     used = widths.sum() * TILE - widths[-1] * (-n % TILE)
-    return Band(values[:used], runs, units, constant + (peaks * units).sum())
+    return Band(values[:used], runs, units, constants + peaks)
