@@ -27,9 +27,11 @@ class Null(NamedTuple):
     sd: float
     pi0: float
 
+    def standardised(self, z: Array) -> Array:
+        return np.clip(z - self.mean, -1e100 * self.sd, 1e100 * self.sd) / self.sd
+
     def log_density(self, z: Array) -> Array:
-        distance = np.clip((z - self.mean) / self.sd, -1e100, 1e100)
-        return np.log(self.pi0 / self.sd) - LOG_ROOT_2PI - distance**2 / 2
+        return np.log(self.pi0 / self.sd) - LOG_ROOT_2PI - self.standardised(z) ** 2 / 2
 
 
 class NullFit(NamedTuple):

@@ -17,6 +17,7 @@ from ebpipe.core.nulls import (
     theoretical_null,
 )
 from ebpipe.core.significance import Alternative, Significance, discoveries
+from ebpipe.methods.p_adjust import p_adjust
 
 NullKind: TypeAlias = Literal["maximum_likelihood", "central_matching", "theoretical"]
 
@@ -50,7 +51,8 @@ def local_fdr(
     bins, spline_df
         The histogram's bins, and the flexibility of log f: by default 7, and more if that fits badly.
     fdr
-        A row is a `discovery` if its `lfdr` is at most this.
+        A row is a `discovery` if its `lfdr` is at most this, and Benjamini-Hochberg at this level, under
+        the fitted null, confirms it.
 
     Returns
     -------
@@ -93,7 +95,7 @@ def local_fdr(
     columns = map_blocks(
         lambda rows: _score(tests.z[rows], histogram, curve, fitted, alternative), len(tests)
     )
-    found, counted = discoveries(columns["lfdr"], fdr)
+    found, counted = discoveries(_confirmed(columns["lfdr"], tests, fitted, fdr), fdr)
     status, note = _diagnosis(histogram, no_peak=null != "theoretical" and not empirical)
     return Fit(
         parameters={
@@ -173,6 +175,20 @@ def _score(z: Array, histogram: Histogram, curve: Columns, null: Null, alternati
     lfdr[far] = np.exp(np.minimum(null.log_density(z[far]) - histogram.log_density[index[far]], 0))
     tail[far] = np.minimum(tail[far], lfdr[far])
     return {"lfdr": lfdr, "tail_fdr": tail}
+
+
+def _confirmed(lfdr: Array, tests: Significance, null: Null, fdr: float) -> Array:
+    """Each lfdr, raised to its Benjamini-Hochberg value under the null if it would be a discovery.
+
+    The spline bends toward the last point in each tail, so that even pure noise often gets one low lfdr.
+    """
+    rows = np.flatnonzero(lfdr <= fdr)
+    if not len(rows):
+        return lfdr
+    p = Significance({"z": null.standardised(tests.z[rows])}, tests.alternative).p
+    confirmed = lfdr.copy()
+    confirmed[rows] = np.maximum(lfdr[rows], null.pi0 * p_adjust(p, n_tests=len(tests)))
+    return confirmed
 
 
 def _power(

@@ -43,6 +43,8 @@ def test_prostate_published_values(prostate):
     assert found(fdr=0.1, alternative="greater") == 27
     assert found(adjust="bonferroni", alternative="greater") == 4
     assert found(fdr=0.1) == 59
+    columns = local_fdr(prostate).columns
+    np.testing.assert_array_equal(columns["discovery"], columns["lfdr"] <= 0.2)
 
 
 @pytest.mark.parametrize("nulltype", [0, 1, 2])
@@ -94,6 +96,11 @@ def test_an_empirical_null_ignores_scale_sign_and_order(scale):
     moved = local_fdr(scale * z[::-1])
     assert moved.status == "ok"
     np.testing.assert_allclose(moved.columns["lfdr"][::-1], local_fdr(z).columns["lfdr"], atol=1e-6)
+
+
+def test_pure_noise_seldom_gives_a_discovery():
+    noise = np.random.default_rng(1).normal(size=(200, 200))
+    assert np.mean([local_fdr(z).columns["discovery"].any() for z in noise]) < 0.25
 
 
 def test_one_side_finds_nothing_on_the_other():
