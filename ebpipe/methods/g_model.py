@@ -1,6 +1,7 @@
 """g-modelling: a smooth prior on a grid, whose log is a spline, by penalised maximum likelihood."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -12,11 +13,11 @@ from ebpipe.core.checks import frequencies
 from ebpipe.core.errors import InputError, require
 from ebpipe.core.families import Atoms
 from ebpipe.core.fit import Fit, Model, Parameter
+from ebpipe.core.g_family import Point, Problem, accuracy, averaged, minimise
 from ebpipe.core.likelihoods import Binomial, Likelihood, Poisson, likelihood_of
 from ebpipe.core.mixture import Mixture
 from ebpipe.core.segments import Segments
 from ebpipe.core.smooth_grid import MOST_POINTS, lay_grid
-from ebpipe.core.smooth_prior import Point, Problem, accuracy, averaged, minimise
 from ebpipe.core.splines import natural_spline, polynomial
 
 MOST_FUNCTIONS = 50
@@ -135,7 +136,7 @@ def fit_segments(
     shared: dict[str, Any] = {"basis": basis, "atom": atom, "max_count": max_count}
     theta, g = pooled.curves["prior"]["theta"], pooled.curves["prior"]["g"]
     alpha = np.array([p.value for name, p in pooled.parameters.items() if name.startswith("coefficient_")])
-    functions = np.column_stack(list(pooled.curves["basis"].values())[1:])
+    functions = pooled.curves["basis"]["q"].reshape(len(alpha), -1).T
 
     def problem_of(segment: int, borrowed: float = 0.0) -> Problem:
         data, units = _informative(segments.arguments(segments.rows(segment)), zero_truncated, max_count)
@@ -162,8 +163,9 @@ def fit_segments(
         weight = borrowed / (borrowed + sizes[segment] * signal / (np.trace(worth) or 1))
         if weight < STANDS_ALONE and borrowed < sizes.sum():
             roles = segments.arguments(segments.rows(segment))
-            alone = g_model(**roles, **shared, **options, zero_truncated=zero_truncated)
-            return replace(alone, pooled_weight=0.0)
+            with suppress(InputError):
+                alone = g_model(**roles, **shared, **options, zero_truncated=zero_truncated)
+                return replace(alone, pooled_weight=0.0)
         problem = problem_of(segment, borrowed)
         if not len(problem.data):
             return replace(pooled, log_likelihood=0.0, pooled_weight=1.0)
@@ -245,7 +247,10 @@ def _report(
 
     bare = replace(problem)  # a fit that is kept must not keep the likelihood matrix alive
     prior, size = prior_from(point.g), len(point.alpha)
-    curves = {"basis": {"theta": problem.grid} | {f"q{j}": q for j, q in enumerate(problem.basis.T, 1)}}
+    curves = {}
+    if not np.any(problem.borrowed):  # a segment that borrows has the pooled fit's basis
+        term = np.repeat(np.arange(1, size + 1), len(problem.grid))
+        curves["basis"] = {"term": term, "theta": np.tile(problem.grid, size), "q": problem.basis.T.ravel()}
     information, dimensions = point.information, size - 1
     if table := _count_table(problem, point, max_count):
         curves["frequencies"], information = table
