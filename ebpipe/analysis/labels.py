@@ -33,7 +33,7 @@ def segment_index(table: pl.DataFrame, by: Sequence[str]) -> tuple[list[str], Ar
     distinct = distinct.sort(distinct.columns, nulls_last=True)
     parts = [as_label(column).fill_null(MISSING) for column in distinct]
     if len(parts) > 1:  # escaped, so that no two segments share a label
-        parts = [part.str.replace_all(r"[\\/]", r"\$0") for part in parts]
+        parts = [part.str.replace_all(r"\\|\B/\B", r"\$0") for part in parts]
     names = pl.select(pl.concat_str(parts, separator=" / ")).to_series()
     labels = names.unique(maintain_order=True)
     places = distinct.with_columns(place=names.replace_strict(labels, np.arange(len(labels), dtype=np.int32)))

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from ebpipe.analysis import frames
+from ebpipe.analysis.backtest import backtest
 from ebpipe.analysis.covariates import Covariate, learn_covariates
 from ebpipe.analysis.fitting import fit_each, fit_rows
 from ebpipe.analysis.observations import Observations, frequency_table, observe, require_sound
@@ -65,6 +66,11 @@ class Result:
     def curves(self) -> dict[str, pl.DataFrame]:
         """The method's small tables, by name: fitted densities, error bands, draws."""
         return frames.curve_frames(self._by_label)
+
+    @cached_property
+    def backtest(self) -> pl.DataFrame:
+        """The method against the raw values and the pooled mean, on held-out data."""
+        return backtest(self)
 
     def score(self, table: Any) -> pl.DataFrame:
         """Apply the fitted priors to new rows, with no refit. An unseen segment gets the pooled prior."""

@@ -1,0 +1,30 @@
+"""The command line. Each command's module loads only when it is called, so that help is instant."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from ebpipe.cli.parser import build_parser
+from ebpipe.core.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done; 1 an analysis or a validation failed; 2 bad usage or input."""
+    arguments = build_parser().parse_args(argv)
+    module, function = arguments.handler.split(":")
+    try:
+        return getattr(importlib.import_module(f"ebpipe.cli.{module}"), function)(arguments) or 0
+    except KeyboardInterrupt:
+        print("Stopped. The warehouse holds its last whole result.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # the reader, such as head, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except Exception as error:
+        if arguments.debug:
+            raise
+        expected = isinstance(error, InputError | OSError)
+        hint = "" if expected else f" ({type(error).__name__}; run with --debug to see where)"
+        print(f"error: {error}{hint}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1

@@ -1,0 +1,64 @@
+"""`ebpipe sql`"""
+
+import json
+import math
+import sys
+from argparse import Namespace
+from decimal import Decimal
+from typing import Any
+
+import duckdb
+
+from ebpipe.cli.console import aligned, say
+from ebpipe.core.errors import InputError
+from ebpipe.warehouse.database import Warehouse, reading
+
+TABLE_ROWS = 1_000
+BATCH_ROWS = 100_000
+
+
+def sql(arguments: Namespace) -> None:
+    with reading(Warehouse(arguments.warehouse)) as connection:
+        try:
+            if (answer := connection.sql(arguments.query)) is not None:
+                {"table": _table, "csv": _csv, "json": _json}[arguments.format](answer)
+        except duckdb.Error as error:
+            raise InputError(str(error)) from None
+
+
+def _table(answer: duckdb.DuckDBPyRelation) -> None:
+    rows = answer.fetchmany(TABLE_ROWS + 1)
+    print(aligned(answer.columns, rows[:TABLE_ROWS]))
+    if len(rows) > TABLE_ROWS:
+        say(f"These are the first {TABLE_ROWS:,} rows. For all of them, add --format csv.")
+
+
+def _csv(answer: duckdb.DuckDBPyRelation) -> None:
+    import polars as pl
+
+    from ebpipe.files.write import csv_text
+
+    reader = answer.to_arrow_reader(BATCH_ROWS)
+    header = csv_text(pl.DataFrame(reader.schema.empty_table()))
+    sys.stdout.write(header)
+    for batch in reader:
+        sys.stdout.write(csv_text(pl.DataFrame(batch)).removeprefix(header))
+
+
+def _json(answer: duckdb.DuckDBPyRelation) -> None:
+    names, separator = answer.columns, ""
+    sys.stdout.write("[")
+    while rows := answer.fetchmany(BATCH_ROWS):
+        lines = (json.dumps(dict(zip(names, map(_plain, row), strict=True)), default=str) for row in rows)
+        sys.stdout.write(separator + ",\n".join(lines))
+        separator = ",\n"
+    print("]")
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no infinity, which a boundary fit has for its shape."""
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else json.dumps(value)
+    return float(value) if isinstance(value, Decimal) else value

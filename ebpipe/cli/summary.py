@@ -1,0 +1,104 @@
+"""What a run tells the person who started it."""
+
+import json
+from collections import Counter
+
+from duckdb import DuckDBPyConnection as Connection
+
+from ebpipe.cli.console import aligned, say
+from ebpipe.pipeline.analyse import Outcome
+from ebpipe.pipeline.run import Run
+from ebpipe.validation.bridge import HOW_TO_GET_R, r_available
+from ebpipe.warehouse.quoting import identifier, literal
+
+SHOWN = 24
+VERDICTS = {"fail": "FAILED", "r_failed": "failed in R", "not_run": "not run"}
+
+
+def show_fit(connection: Connection, outcome: Outcome) -> None:
+    name = outcome.name
+    if outcome.kind == "rejected":
+        failures = outcome.records["validations"].filter(status="fail")
+        shown = failures.select(
+            "segment", "reference", "quantity", "python_value", "r_value", "difference", "tolerance"
+        )
+        say(aligned(shown.columns, shown.head(SHOWN).rows()))
+        say(f"{name}: {outcome.message} The fit is kept in history, and was not published.")
+        return
+    this = f"where analysis = {literal(name)}"
+    parameters = connection.execute(f"select segment, name, value, se from parameters {this}").fetchall()
+    print(aligned(["segment", "name", "value", "se"], parameters[:SHOWN]))
+    if len(parameters) > SHOWN:
+        say(f"... and {len(parameters) - SHOWN:,} more in the view `parameters`.")
+    ((method, units, segments),) = connection.execute(
+        f"select min(method), sum(n), count(*) from fits {this}"
+    ).fetchall()
+    say(f"\n{name}: {method} on {units:,} units" + (f" in {segments:,} segments." if segments > 1 else "."))
+    for warning in warnings(connection, name):
+        say(warning)
+    errors = dict(connection.execute(f"select estimator, error from backtests {this}").fetchall())
+    if errors.get("raw") and errors.get("pooled_mean") and errors.get("method") is not None:
+        raw, pooled = (f"{errors['method'] / errors[other] - 1:+.0%}" for other in ("raw", "pooled_mean"))
+        say(f"Error on held-out data: {raw} against the raw values, {pooled} against the pooled mean.")
+    say(f"Checks against R: {verdict(connection, name)}.")
+    _say_if_no_r()
+    say(f"Stored as results.{name if name.isidentifier() else identifier(name)}.")
+
+
+def show_run(connection: Connection, run: Run) -> None:
+    fitted = {
+        name: rest
+        for name, *rest in connection.execute(
+            "select analysis, min(method), sum(n) from fits group by all"
+        ).fetchall()
+    }
+    good = [outcome for outcome in run.outcomes if outcome.kind in ("published", "unchanged")]
+    rows = [
+        [o.name, *fitted[o.name], o.kind, verdict(connection, o.name)]
+        if o in good
+        else [o.name, "", None, o.kind, ""]
+        for o in run.outcomes
+    ]
+    print(aligned(["analysis", "method", "units", "outcome", "checks against R"], rows))
+    for outcome in run.outcomes:
+        lines = warnings(connection, outcome.name, notes=False) if outcome.kind == "published" else []
+        for line in [outcome.message] if outcome.kind in ("failed", "rejected") else lines:
+            say(f"{outcome.name}: {line}")
+    _say_if_no_r(skipped=sum(outcome.kind == "skipped" for outcome in run.outcomes))
+    if run.report:
+        say(f"Report: {run.report}")
+
+
+def verdict(connection: Connection, name: str) -> str:
+    statuses = connection.execute(
+        f"select status from validations where analysis = {literal(name)}"
+    ).fetchall()
+    counts = Counter(VERDICTS.get(status, "passed") for (status,) in statuses)
+    return (
+        "not run"
+        if set(counts) == {"not run"}
+        else ", ".join(f"{n:,} {word}" for word, n in counts.most_common())
+    )
+
+
+def warnings(connection: Connection, name: str, *, notes: bool = True) -> list[str]:
+    """Rows that were set aside, and what the fits have to say."""
+    this = f"where analysis = {literal(name)}"
+    ((total, set_aside),) = connection.execute(f"select n_rows, set_aside from analyses {this}").fetchall()
+    lines = [f"{n:,} of {total:,} rows set aside: {reason}." for reason, n in json.loads(set_aside).items()]
+    remarks = connection.execute(
+        f"select status, note, count(*), min(segment) from fits {this} and note is not null "
+        "group by status, note order by status = 'ok', count(*) desc limit 5"
+    ).fetchall()
+    for status, note, n, segment in remarks:
+        where = f"{n:,} segments" if n > 1 else "" if segment == "all" else f"segment {segment}"
+        label = ", ".join(filter(None, [where, "" if status == "ok" else status.replace("_", " ")]))
+        if notes or status != "ok":
+            lines.append(f"{note} ({label})" if label else note)
+    return lines
+
+
+def _say_if_no_r(skipped: int = 0) -> None:
+    if not r_available():
+        missed = f", and {skipped} analyses whose data come from R were skipped" if skipped else ""
+        say(f"R is not installed, so nothing was checked against it{missed}. To get it, {HOW_TO_GET_R}.")

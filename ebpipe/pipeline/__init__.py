@@ -1,0 +1,1 @@
+"""The plain steps of a run: ingest, aggregate, estimate, validate and publish."""

@@ -1,0 +1,1 @@
+"""The DuckDB warehouse: a ledger that is replaced whole, and Parquet files that never change."""

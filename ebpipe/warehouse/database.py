@@ -1,0 +1,150 @@
+"""Opening the warehouse, and replacing its database in one step.
+
+Any open connection locks a DuckDB writer out, so the published file is never written in place: the next one
+is built beside it and renamed over it. A reader keeps the file that it opened.
+"""
+
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+from duckdb import DuckDBPyConnection as Connection
+from filelock import FileLock, Timeout
+
+from ebpipe.core.errors import InputError, require
+from ebpipe.warehouse import schema
+from ebpipe.warehouse.quoting import literal
+
+log = logging.getLogger("ebpipe")
+
+
+@dataclass(frozen=True)
+class Warehouse:
+    root: Path  # absolute
+
+    @property
+    def database(self) -> Path:
+        return self.root / "ebpipe.duckdb"
+
+    @property
+    def reports(self) -> Path:
+        return self.root / "reports"
+
+    @property
+    def scratch(self) -> Path:
+        """For the holder of the lock, and cleared by the next one."""
+        return self.root / "data" / "scratch"
+
+
+def connect(scratch: Path | None = None) -> Connection:
+    """An empty database in memory, which fetches no extensions and spills to no surprising place."""
+    settings: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False,
+        "python_enable_replacements": False,
+        "storage_compatibility_version": "v1.4.0",  # so that R's duckdb can read what it writes
+        "temp_directory": str((scratch or Path(tempfile.gettempdir())) / f"ebpipe-{os.urandom(6).hex()}"),
+    }
+    connection = duckdb.connect(config=settings)
+    connection.execute("set enable_progress_bar = false")
+    return connection
+
+
+@contextmanager
+def locked(warehouse: Warehouse) -> Iterator[None]:
+    """Be the one writer. The system frees the lock if its holder is killed."""
+    require(not warehouse.root.is_file(), f"'{warehouse.root}' is a file. A warehouse is a folder.")
+    warehouse.root.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(warehouse.root / ".lock", is_singleton=True)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.warning("Waiting for another run on this warehouse to finish...")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def reading(warehouse: Warehouse) -> Iterator[Connection]:
+    """The published database, read-only, brought up to date first if it is old or has moved."""
+    require(
+        warehouse.database.exists(),
+        f"There is no warehouse in '{warehouse.root}'. Make one with `ebpipe demo`, `fit` or `run`, "
+        "or name another with --warehouse.",
+    )
+    with ExitStack() as stack:
+        connection = stack.enter_context(connect())
+        try:
+            _attach(connection, warehouse.database, "read_only")
+        except duckdb.Error:  # someone has it open for writing, as duckdb.connect() does by default
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), warehouse.database.name)
+            _attach_copy(connection, warehouse.database, copy)
+        if schema.is_current(connection, warehouse.root):
+            yield connection
+            return
+    with locked(warehouse), writing(warehouse):
+        pass
+    with reading(warehouse) as connection:
+        yield connection
+
+
+@contextmanager
+def writing(warehouse: Warehouse) -> Iterator[Connection]:
+    """The next database, published when the block ends without an error. Hold the lock."""
+    warehouse.scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=warehouse.scratch) as folder:
+        draft = Path(folder, warehouse.database.name)
+        with connect(warehouse.scratch) as connection:
+            if warehouse.database.exists():
+                _attach_copy(connection, warehouse.database, draft)
+            else:
+                _attach(connection, draft, "block_size 16384")
+            connection.begin()
+            schema.bring_up_to_date(connection, warehouse.root)
+            yield connection
+            connection.commit()
+            connection.execute("checkpoint")  # closing would do it too, but would hide a failure
+        sync(draft)
+        _log_of(warehouse.database).unlink(missing_ok=True)  # it would not match the new file
+        draft.replace(warehouse.database)
+        sync(warehouse.root)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _attach(connection: Connection, path: Path, options: str = "read_write") -> None:
+    connection.execute(f"attach {literal(path)} as ebpipe ({options}); use ebpipe")
+
+
+def _attach_copy(connection: Connection, source: Path, copy: Path) -> None:
+    """Open a copy, with whatever a user has written and DuckDB has not yet moved out of its log."""
+    shutil.copy(source, copy)
+    if _log_of(source).exists():
+        shutil.copy(_log_of(source), _log_of(copy))
+        try:
+            return _attach(connection, copy)
+        except duckdb.Error:  # the log of a file that has since been replaced
+            _log_of(copy).unlink(missing_ok=True)
+            shutil.copy(source, copy)
+    try:
+        return _attach(connection, copy)
+    except duckdb.Error as error:
+        raise InputError(f"'{source}' cannot be opened, and was left as it is: {error}") from None
+
+
+def _log_of(database: Path) -> Path:
+    return database.with_name(f"{database.name}.wal")

@@ -1,0 +1,19 @@
+"""Users' text in SQL, where a statement takes no parameters."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str | Path) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def read_parquet(paths: Iterable[Path], options: str = "") -> str:
+    """These very files: nothing in a folder's name is taken for a wildcard or a partition."""
+    wildcards = str.maketrans({"*": "[*]", "?": "[?]", "[": "[[]"})
+    listed = ", ".join(literal(str(path).translate(wildcards)) for path in paths)
+    return f"read_parquet([{listed}], hive_partitioning = false{options and ', '}{options})"

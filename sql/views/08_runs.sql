@@ -1,0 +1,2 @@
+-- One row per run.
+select * from history.runs

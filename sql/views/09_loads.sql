@@ -1,0 +1,2 @@
+-- One row per loaded file.
+select * from history.loads
