@@ -95,7 +95,7 @@ def local_fdr(
     columns = map_blocks(
         lambda rows: _score(tests.z[rows], histogram, curve, fitted, alternative), len(tests)
     )
-    found, counted = discoveries(_confirmed(columns["lfdr"], tests, fitted, fdr), fdr)
+    found, counted = discoveries(_confirmed(columns["lfdr"], tests, fitted, errors[1], fdr), fdr)
     status, note = _diagnosis(histogram, no_peak=null != "theoretical" and not empirical)
     return Fit(
         parameters={
@@ -177,7 +177,7 @@ def _score(z: Array, histogram: Histogram, curve: Columns, null: Null, alternati
     return {"lfdr": lfdr, "tail_fdr": tail}
 
 
-def _confirmed(lfdr: Array, tests: Significance, null: Null, fdr: float) -> Array:
+def _confirmed(lfdr: Array, tests: Significance, null: Null, sd_error: float, fdr: float) -> Array:
     """Each lfdr, raised to its Benjamini-Hochberg value under the null if it would be a discovery.
 
     The spline bends toward the last point in each tail, so that even pure noise often gets one low lfdr.
@@ -185,7 +185,8 @@ def _confirmed(lfdr: Array, tests: Significance, null: Null, fdr: float) -> Arra
     rows = np.flatnonzero(lfdr <= fdr)
     if not len(rows):
         return lfdr
-    p = Significance({"z": null.standardised(tests.z[rows])}, tests.alternative).p
+    df = null.sd**2 / (2 * sd_error**2) if sd_error else None  # an estimated sd makes the null a t
+    p = Significance.of(tests.alternative, estimate=null.standardised(tests.z[rows]), se=1, df=df).p
     confirmed = lfdr.copy()
     confirmed[rows] = np.maximum(lfdr[rows], null.pi0 * p_adjust(p, n_tests=len(tests)))
     return confirmed

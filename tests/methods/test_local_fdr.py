@@ -99,8 +99,10 @@ def test_an_empirical_null_ignores_scale_sign_and_order(scale):
 
 
 def test_pure_noise_seldom_gives_a_discovery():
-    noise = np.random.default_rng(1).normal(size=(200, 200))
-    assert np.mean([local_fdr(z).columns["discovery"].any() for z in noise]) < 0.25
+    noise = np.random.default_rng(1).normal(size=(400, 1000))
+    assert np.mean([local_fdr(z).columns["discovery"].any() for z in noise]) < 0.2 + 2 * np.sqrt(
+        0.2 * 0.8 / 400
+    )
 
 
 def test_one_side_finds_nothing_on_the_other():
