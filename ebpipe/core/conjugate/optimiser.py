@@ -1,0 +1,143 @@
+"""Newton's method for the coefficients and the dispersion, which may end on its boundary at 0."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ebpipe.core.arrays import Array
+from ebpipe.core.conjugate.marginal import Table, Totals
+from ebpipe.core.errors import require
+
+SCANNED_ROWS = 1000  # a longer table starts from the fit to a sixteenth of its rows
+POLISHED_ROWS = 100_000  # past this the last, tiny step is taken on trust
+WEAK_PRIOR_SD = 2.5  # of a coefficient on the log or logit scale (Gelman, Jakulin, Pittau and Su 2008)
+
+
+class Optimum(NamedTuple):
+    coefficients: Array
+    dispersion: float
+    totals: Totals
+    converged: bool
+
+
+class Profile(NamedTuple):
+    """For each of several dispersions, the best coefficients."""
+
+    value: Array
+    coefficients: Array
+    information: Array
+
+
+def maximise(table: Table, *, restrained: bool = False, flat: bool = False) -> Optimum:
+    """The maximum for a table of one segment.
+
+    `restrained` adds a weak prior that keeps the coefficients finite. `flat` holds the dispersion at 0.
+    """
+    coefficients, dispersion = (_alike(table), 0.0) if flat else _start(table)
+    here = _totals(table, coefficients[None], np.array([dispersion]), restrained)
+    require(
+        np.isfinite(here.information).all() and np.isfinite(here.value).all(),
+        "The values span too many orders of magnitude to fit. Look for a placeholder among them.",
+    )
+    close = False
+    for _ in range(200):
+        scale = total_variance(table, here, dispersion)
+        step, gain = _newton_step(here, dispersion, scale, flat)
+        step /= max(1, np.abs(step[:-1]).max() / table.marginal.stride, abs(step[-1]) / 3)
+        if close and gain < 1e-6 + here.rounding[0]:
+            return Optimum(coefficients, dispersion, here, True)
+        close = gain < (1e-2 if restrained else 1e-11 * len(table)) + here.rounding[0]
+        for _ in range(40):
+            moved = coefficients + step[:-1], max(dispersion + scale * np.expm1(step[-1]), 0.0)
+            if close and (restrained or len(table) > POLISHED_ROWS):
+                return Optimum(*moved, here._replace(value=here.value + gain), True)
+            there = _totals(table, moved[0][None], np.array([moved[1]]), restrained)
+            if there.value >= here.value - here.rounding and np.isfinite(there.information).all():
+                break
+            step /= 2
+        else:
+            return Optimum(coefficients, dispersion, here, gain < 1e-6 + here.rounding[0])
+        (coefficients, dispersion), here = moved, there
+    return Optimum(coefficients, dispersion, here, False)
+
+
+def total_variance(table: Table, totals: Totals, dispersion: float) -> float:
+    """Dispersion plus noise, for the rows that matter here. The likelihood is near quadratic in its log."""
+    typical = dispersion + table.marginal.noise
+    return (
+        min(typical, totals.sensitivity[0] / totals.sensitivity_squared[0]) if totals.sensitivity else typical
+    )
+
+
+def profile(table: Table, start: Array, dispersions: Array, steps: int, *, restrained: bool) -> Profile:
+    """Maximise over the coefficients at each dispersion. Copies of a short table are worked on together."""
+    parts = []
+    for some in np.array_split(
+        dispersions, min(len(dispersions), 1 + len(dispersions) * len(table) // 50_000)
+    ):
+        copies = table.take(np.tile(np.arange(len(table)), len(some)), len(some)) if len(some) > 1 else table
+        coefficients = np.tile(start, (len(some), 1))
+        for _ in range(steps):
+            here = _totals(copies, coefficients, some, restrained)
+            gradient, information = here.gradient[:, :-1], here.information[:, :-1, :-1]
+            step = np.matvec(inverse(information), gradient)
+            share = 1 / np.maximum(1, np.abs(step).max(axis=1) / (table.marginal.stride / 2))
+            coefficients += step * share[:, None]
+            gain = np.vecdot(step, gradient) * share * (1 - share / 2)
+            if gain.max() < 0.02:
+                break
+        parts.append((np.nan_to_num(here.value + gain, nan=-np.inf), coefficients, information))
+    return Profile(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def inverse(information: Array) -> Array:
+    """Invert symmetric matrices. Curvature of the wrong sign is flipped, and none at all is passed over."""
+    information = np.where(np.isfinite(information), information, 0)
+    size = np.sqrt(np.abs(np.diagonal(information, axis1=-2, axis2=-1)))
+    size[size == 0] = 1
+    sizes = size[..., None] * size[..., None, :]
+    values, vectors = np.linalg.eigh(information / sizes)
+    weights = 1 / np.where(np.abs(values) > 1e-14, np.abs(values), np.inf)
+    return (vectors * weights[..., None, :]) @ vectors.mT / sizes
+
+
+def _start(table: Table) -> tuple[Array, float]:
+    """With unequal rows the likelihood can have several peaks, so the dispersion's whole range is scanned."""
+    if len(table) > max(SCANNED_ROWS, 160 * table.width):
+        return maximise(table.take(np.arange(0, len(table), 16)), restrained=True)[:2]
+    low, high = table.marginal.reach
+    dispersions = np.append(0, np.geomspace(low, high, int(np.clip(np.log(high / low), 4, 60))))
+    scan = profile(table, _alike(table), dispersions, 8, restrained=True)
+    best = scan.value.argmax()
+    return scan.coefficients[best], dispersions[best]
+
+
+def _alike(table: Table) -> Array:
+    return np.append(table.marginal.start, np.zeros(table.width - 1))
+
+
+def _totals(table: Table, coefficients: Array, dispersion: Array, restrained: bool) -> Totals:
+    totals = table.totals(coefficients, dispersion)
+    if restrained and table.marginal.link != "identity":
+        away = coefficients - _alike(table)
+        totals.value[:] -= np.vecdot(away, away) / (2 * WEAK_PRIOR_SD**2)
+        totals.gradient[:, :-1] -= away / WEAK_PRIOR_SD**2
+        totals.information[:, :-1, :-1] += np.eye(table.width) / WEAK_PRIOR_SD**2
+    return totals
+
+
+def _newton_step(here: Totals, dispersion: float, scale: float, flat: bool) -> tuple[Array, float]:
+    """The step, with the dispersion's in log(total variance), and the gain that it promises."""
+    stretch = np.append(np.ones(here.gradient.shape[1] - 1), scale)
+    gradient, information = here.gradient[0] * stretch, here.information[0] * stretch * stretch[:, None]
+    information[-1, -1] -= gradient[-1]
+    step = inverse(information) @ gradient
+    floor = np.log1p(-dispersion / scale) if dispersion < scale else -np.inf
+    if flat or step[-1] < floor or (dispersion == 0 and gradient[-1] <= 0):
+        # Stop at the boundary, and let the coefficients do their best there.
+        step[:-1] = inverse(information[:-1, :-1]) @ (gradient[:-1] - information[:-1, -1] * floor)
+        step[-1] = floor
+        gain = abs(step @ gradient) / 2
+        step[-1] *= 1 + 1e-9  # so that rounding cannot leave it just short
+        return step, gain
+    return step, step @ gradient / 2
