@@ -15,6 +15,10 @@ Rows: TypeAlias = slice | Array
 # Cells in a block: few enough to stay in cache, enough that numpy's call overhead does not show.
 BLOCK_CELLS = 65_536
 
+# glibc hands freed memory back until it has seen a large array freed, so each block's temporaries would be
+# paged in afresh, at twice the time. This array is never touched, and raises that mark for good.
+np.empty(30 * 2**20, np.uint8)
+
 
 def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -32,7 +32,7 @@ class Expansion:
     def inverse(self, x: Array) -> Array:
         return x
 
-    def start(self, mean: Array, sd: Array, score: Array) -> Array:
+    def start(self, mixture: Mixture, mean: Array, sd: Array, score: Array) -> Array:
         """Roughly, the quantile with this normal score."""
         return mean + sd * score
 
@@ -47,38 +47,48 @@ class Expansion:
 class _OfNormals(Expansion):
     last_step = 1e-3  # Halley's step cubes the error
 
-    def at(self, mixture: Mixture, x: Array) -> tuple[Array, Array, Array]:
+    def at(self, mixture: Mixture, x: Array, dtype: type = np.float64) -> tuple[Array, Array, Array]:
         normals = mixture.components
         assert isinstance(normals, Normals)
         precision = normals.sd + 1e-300  # a point mass has no weight here, but must not give NaN
         np.reciprocal(precision, out=precision)
         z = (x - normals.mean) * precision
-        np.clip(z, -30, 30, out=z)
-        t = np.abs(z)
-        top, bottom = t * MILLS_TOP[0], t + MILLS_BOTTOM[0]
-        for above, below in zip(MILLS_TOP[1:-1], MILLS_BOTTOM[1:-1], strict=True):
-            top += above
-            top *= t
-            bottom *= t
-            bottom += below
-        top += MILLS_TOP[-1]
-        bottom *= t
-        bottom += MILLS_BOTTOM[-1]
-        top /= bottom
-        t *= t
-        t *= -0.5
-        kernel = np.exp(t, out=t)
-        top *= kernel
-        np.copysign(top, z, out=top)
-        cdf = mixture.average(np.subtract(~np.signbit(z), top, out=top))
-        kernel *= mixture.weights
-        kernel *= precision
-        z *= kernel
-        height = np.exp(-LOG_ROOT_2PI)
-        return cdf, height * kernel.sum(axis=0), -height * np.einsum("kn,kn->n", z, precision)
+        cdf, kernel = _standard_normal(np.clip(z, -30, 30, out=z).astype(dtype, copy=False))
+        density = mixture.weights * kernel
+        density *= precision
+        z *= density
+        height, slope = np.exp(-LOG_ROOT_2PI), np.einsum("k...,k...->...", z, precision)
+        return mixture.average(cdf), height * density.sum(axis=0), -height * slope
 
     def cdf(self, mixture: Mixture, theta: Array) -> Array:
         return self.at(mixture, theta)[0]
+
+    def start(self, mixture: Mixture, mean: Array, sd: Array, score: Array) -> Array:
+        """A first step in single precision, at half the cost."""
+        x = mean + sd * score
+        step = halley(*self.at(mixture, x, np.float32), score)[0]
+        return np.where(np.abs(step) < 2 * sd, x + step, x)
+
+
+def _standard_normal(z: Array) -> tuple[Array, Array]:
+    """Φ(z) and exp(-z² / 2). All in place, as this is most of the time that intervals take."""
+    t = np.abs(z)
+    top, bottom = t * MILLS_TOP[0], t + MILLS_BOTTOM[0]
+    for above, below in zip(MILLS_TOP[1:-1], MILLS_BOTTOM[1:], strict=False):
+        top += above
+        top *= t
+        bottom *= t
+        bottom += below
+    top += MILLS_TOP[-1]
+    bottom *= t
+    bottom += MILLS_BOTTOM[-1]
+    top /= bottom
+    t *= t
+    t *= -0.5
+    top *= np.exp(t, out=t)
+    np.greater(z, 0, out=bottom, casting="unsafe")
+    bottom -= top
+    return np.abs(bottom, out=bottom), t
 
 
 class _OfGammas(Expansion):
@@ -92,7 +102,7 @@ class _OfGammas(Expansion):
     def inverse(self, x: Array) -> Array:
         return np.exp(x)
 
-    def start(self, mean: Array, sd: Array, score: Array) -> Array:
+    def start(self, mixture: Mixture, mean: Array, sd: Array, score: Array) -> Array:
         """Wilson and Hilferty's cube root; near 0, where that fails, the cdf is a power of θ."""
         shape, spread = (mean / sd) ** 2, sd / mean / 3
         power = (special.log_ndtr(score) + special.gammaln(shape + 1)) / shape - np.log(shape)
@@ -118,7 +128,7 @@ class _OfBetas(Expansion):
     def inverse(self, x: Array) -> Array:
         return special.expit(x)
 
-    def start(self, mean: Array, sd: Array, score: Array) -> Array:
+    def start(self, mixture: Mixture, mean: Array, sd: Array, score: Array) -> Array:
         """Cornish and Fisher's expansion, for the beta with these moments."""
         strength = mean * (1 - mean) / sd**2 - 1
         a, b = (1 / np.maximum(strength * share - 0.5, 0.25) for share in (mean, 1 - mean))
@@ -137,6 +147,14 @@ def _log_peak(shape: Array) -> Array:
     """log(shapeˢʰᵃᵖᵉ exp(-shape) / Γ(shape)), by Stirling's series where the terms would cancel."""
     direct = shape * (np.log(shape) - 1) - special.gammaln(shape)
     return np.where(shape < 1e3, direct, 0.5 * np.log(shape) - LOG_ROOT_2PI - 1 / (12 * shape))
+
+
+def halley(cdf: Array, density: Array, slope: Array | float, goal: Array) -> tuple[Array, Array, Array]:
+    """A step toward Φ⁻¹(cdf) = goal, which is nearly a line; how far off that is, and how much it bends."""
+    score = special.ndtri(np.minimum(cdf, 1))
+    excess, rise = score - goal, density * np.exp(0.5 * score**2 + LOG_ROOT_2PI)
+    bend = excess * (slope / (density * rise) + score) / 2
+    return excess / (rise * (np.clip(bend, -1, 0.5) - 1)), excess, bend
 
 
 def expansion_of(family: Family) -> Expansion:

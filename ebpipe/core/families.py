@@ -151,7 +151,7 @@ class Normals(Family):
         return self.sd == 0
 
     def scaled(self, factor: Array) -> Self:
-        return type(self)(self.mean * factor, self.sd * np.abs(factor))
+        return self.map(lambda values: values * factor)
 
     def _standardised(self, x: Array | float) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):

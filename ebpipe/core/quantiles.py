@@ -6,10 +6,9 @@ import numpy as np
 from scipy import special
 
 from ebpipe.core.arrays import Array
-from ebpipe.core.expansions import Expansion, expansion_of
+from ebpipe.core.expansions import Expansion, expansion_of, halley
 from ebpipe.core.families import Atoms
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.special import LOG_ROOT_2PI
 
 NEGLIGIBLE = 1e-16  # a component with no more weight than this in any row cannot move a cdf
 FREE_STEPS = 10  # after these, every other step halves the bracket, so that no row can cycle
@@ -67,7 +66,7 @@ def _beside_points(mixture: Mixture, points: Array, levels: Sequence[float]) -> 
         found = np.fmin.reduce(np.where((before < q) & (q <= through), at, np.nan))
         level = (q - (mass * (through < q)).sum(axis=0)) / share
         rows = np.flatnonzero(np.isnan(found) & np.isfinite(level))
-        found[rows] = _of_smooth(smooth.take(rows), np.clip(level[rows], 1e-300, 1 - 1e-16))
+        found[rows] = _of_smooth(smooth, np.clip(level[rows], 1e-300, 1 - 1e-16), rows)
         return found
 
     return [solve(q) for q in levels]
@@ -82,36 +81,37 @@ def _part(mixture: Mixture, weights: Array) -> Mixture:
     return Mixture(weights[kept], mixture.components.select(kept))
 
 
-def _of_smooth(mixture: Mixture, q: Array) -> Array:
-    if mixture.size == 1:
-        return mixture.components.quantile(q)[0] + 0 * mixture.weights[0]
-    expansion = expansion_of(mixture.components)
-    mean, sd, score = np.broadcast_arrays(mixture.mean, mixture.sd, special.ndtri(q))
+def _of_smooth(mixture: Mixture, q: Array, rows: Array | None = None) -> Array:
+    """The quantiles of some rows, or of all, of a mixture that has no point mass."""
+    part = mixture if rows is None else mixture.take(rows)
+    if part.size == 1:
+        return part.components.quantile(q)[0] + 0 * part.weights[0]
+    expansion = expansion_of(part.components)
+    mean, variance = mixture.moments if rows is None else (moment[rows] for moment in mixture.moments)
+    mean, sd, goal = np.broadcast_arrays(mean, np.sqrt(variance), special.ndtri(q))
     odds = np.sqrt(q / (1 - q))
     low, high = expansion.link(mean - sd / odds), expansion.link(mean + sd * odds)  # Cantelli's bounds
-    start = np.fmin(np.fmax(expansion.start(mean, sd, score), low), high)
-    return expansion.inverse(_halley(expansion, mixture, score, start, low, high))
+    start = np.fmin(np.fmax(expansion.start(part, mean, sd, goal), low), high)
+    return expansion.inverse(_solve(expansion, part, goal, start, low, high))
 
 
-def _halley(expansion: Expansion, mixture: Mixture, goal: Array, x: Array, low: Array, high: Array) -> Array:
-    """Solve Φ⁻¹(cdf(x)) = goal, which is nearly a straight line. A step that leaves the bracket bisects."""
+def _solve(expansion: Expansion, mixture: Mixture, goal: Array, x: Array, low: Array, high: Array) -> Array:
+    """Halley's steps on the rows still open, with bisection where a step leaves the bracket."""
     found, rows = x.copy(), np.arange(len(x))
     for count in range(MOST_STEPS):
-        cdf, density, slope = expansion.at(mixture, x)
-        score = special.ndtri(np.minimum(cdf, 1))
-        excess, rise = score - goal, density * np.exp(0.5 * score**2 + LOG_ROOT_2PI)
-        bend = excess * (slope / (density * rise) + score) / 2
-        step = x - excess / (rise * (1 - np.clip(bend, -1, 0.5)))
-        done = (np.abs(excess) < expansion.last_step) & (np.abs(bend) < expansion.last_step)
-        low, high = np.where(excess < 0, x, low), np.where(excess < 0, high, x)
+        step, excess, bend = halley(*expansion.at(mixture, x), goal)
+        found[rows] = step = x + step
+        left = np.flatnonzero(~(np.maximum(np.abs(excess), np.abs(bend)) < expansion.last_step))
+        x, step, short = x[left], step[left], excess[left] < 0
+        low, high = np.where(short, x, low[left]), np.where(short, high[left], x)
         middle = (low + high) / 2
         trusted = (low < step) & (step < high) & (count < FREE_STEPS or count % 2 == 0)
-        found[rows] = np.where(done, step, high)
-        left = np.flatnonzero(~done & (low < middle) & (middle < high))
+        x = np.where(trusted, step, middle)
+        found[rows[left]] = high
+        if not (has_room := (low < middle) & (middle < high)).all():
+            left, x, low, high = left[has_room], x[has_room], low[has_room], high[has_room]
         if not len(left):
             break
-        x = np.where(trusted, step, middle)
         if len(left) < len(rows):
-            rows, goal, x, low, high = (values[left] for values in (rows, goal, x, low, high))
-            mixture = mixture.take(left)
+            rows, goal, mixture = rows[left], goal[left], mixture.take(left)
     return found

@@ -18,9 +18,10 @@ from ebpipe.core.weights import Solution, solve_binned
 
 Shape = Literal["normal", "uniform", "half_uniform", "point_normal", "point_laplace"]
 
-EXACT_ROWS = 2000  # past this many rows, searches and the averaged prior work on bins
+EXACT_UNITS = 2000  # past this many units, searches and the averaged prior work on bins
 SPREAD_UNITS = 2.0  # the Dirichlet hyperprior of the averaged prior is worth this many units
 NULL_UNITS = 0.25  # and this many more on the point mass
+SLAB_UNITS = 8.0  # the same for one slab, against one unit on the point mass
 MERGED_OCTAVES = 1.5  # normals this near in scale become one in the averaged prior
 
 
@@ -49,12 +50,12 @@ class ScaleMixture:
         used = weights > 0
         return Mixture(weights[used, None], self.components.select(used))
 
-    def compact_prior(self, weights: Array, mode_variance: float = 0.0) -> Mixture:
+    def compact_prior(self, weights: Array, least_se: float, mode_variance: float = 0.0) -> Mixture:
         """Nearly the same prior with fewer components, widened by the doubt about its mode."""
         squares = self.scales**2
         if self.shape == "normal":
-            octaves = np.log2(self.scales[-1] / self.scales[1:])
-            groups = np.append(0, np.flatnonzero(np.diff((octaves + 0.25) // MERGED_OCTAVES, prepend=-1)) + 1)
+            octaves = np.log2(np.maximum(self.scales[1:] / least_se, 0.5))
+            groups = np.append(0, np.flatnonzero(np.diff((octaves + 1.9) // MERGED_OCTAVES, prepend=-1)) + 1)
             squares, weights = (np.add.reduceat(values, groups) for values in (squares * weights, weights))
             squares /= np.maximum(weights, 1e-300)
         if self.shape == "half_uniform":
@@ -85,8 +86,8 @@ class Problem:
 
     @cached_property
     def rough(self) -> Self:
-        """The same problem with each bin as one row, if there are many rows."""
-        if len(self.data) <= EXACT_ROWS:
+        """The same problem with each bin as one row, if there are many units."""
+        if self.bins.totals.sum() <= EXACT_UNITS:
             return self
         return replace(self, bins=replace(self.bins, data=self.bins.means, units=self.bins.totals))
 
@@ -105,9 +106,12 @@ class Problem:
         sides = (-scales, scales) if self.shape == "half_uniform" else (scales,)
         return ScaleMixture(self.shape, mode, np.concatenate([[0], *sides]))
 
+    def penalty(self, family: ScaleMixture) -> Array:
+        return (self.null_weight - 1.0) * (family.scales == 0)
+
     def solve(self, family: ScaleMixture) -> tuple[Solution, float]:
         """The best weights, and their penalised log-likelihood."""
-        penalty = (self.null_weight - 1) * (family.scales == 0)
+        penalty = self.penalty(family)
         solution = solve_binned(family.components, self.bins, pseudo_counts=penalty)
         return solution, solution.log_likelihood + special.xlogy(penalty[0], solution.weights[0])
 
@@ -125,8 +129,9 @@ class Problem:
         return slab(_refine(lambda scale: self.solve(slab(scale))[1], rungs, scan, 1e-7))
 
     def profile(self, mode: float) -> float:
-        rough = self.rough
-        return rough.solve(rough.family(mode) if self.has_one_slab else self.ladder(mode))[1]
+        """The log-likelihood at this mode. The penalty is there for π₀, and has no say in the mode."""
+        family = self.rough.family(mode) if self.has_one_slab else self.ladder(mode)
+        return self.rough.solve(family)[0].log_likelihood
 
     def best_mode(self) -> float:
         """The profile can have several peaks, so scan the data's quantiles first."""
@@ -151,29 +156,39 @@ class Problem:
         )  # a normal prior has the least
         return float(1 / max(rough.bins.units @ ((up - down) / (2 * step)) ** 2, normal))
 
-    def averaged(self, fitted: ScaleMixture, weights: Array) -> tuple[ScaleMixture, Array]:
-        """The posterior mean of the prior, with no bias toward the null.
-
-        Scales are likely a priori as far as the data can tell them apart: evenly in the scale below the
-        standard errors, and evenly in its logarithm above them.
-        """
-        rough = self.rough
-        se, units = rough.data.se, rough.bins.units
-        family = self.ladder(fitted.mode, at_least=2 * np.exp(np.average(np.log(se), weights=units)))
-        if self.has_one_slab:  # a rung at the fitted scale, for data that leave no doubt about it
+    def widened(self, fitted: ScaleMixture) -> ScaleMixture:
+        """Every scale that the data leave open, even if they show no effects; and the fitted slab's."""
+        typical_se = np.exp(np.average(np.log(self.rough.data.se), weights=self.rough.bins.units))
+        family = self.ladder(fitted.mode, at_least=2 * typical_se)
+        if self.has_one_slab:
             nearest = 1 + np.abs(np.log(family.scales[1:] / fitted.scales[1])).argmin()
             family.scales[nearest] = fitted.scales[1]
+        return family
+
+    def hyperprior(self, family: ScaleMixture) -> Array:
+        """Dirichlet counts with no bias toward the null.
+
+        They are spread as the data can tell scales apart: evenly in the scale below the standard errors,
+        and evenly in its logarithm above them.
+        """
         scales = np.abs(family.scales[:, None])
-        belief = (scales / np.sqrt(scales**2 + se**2)) @ units
-        belief /= belief.sum()
+        belief = (scales / np.sqrt(scales**2 + self.rough.data.se**2)) @ self.rough.bins.units
+        return SPREAD_UNITS * belief / belief.sum() + NULL_UNITS * (family.scales == 0)
+
+    def averaged(self, family: ScaleMixture, fitted_null: float) -> Array:
+        """The posterior mean of the weights.
+
+        Each is its count plus its expected number of units, over the total. To first order that is what
+        the solver finds when given the counts.
+        """
+        counts = self.hyperprior(family)
         if self.has_one_slab:
-            return family, rough._averaged_slab(family, belief, weights[0])
-        counts = SPREAD_UNITS * belief + NULL_UNITS * (family.scales == 0)
-        return family, solve_binned(family.components, rough.bins, pseudo_counts=counts).weights
+            return self.rough._averaged_slab(family, counts, fitted_null)
+        return solve_binned(family.components, self.rough.bins, pseudo_counts=counts).weights
 
     def _averaged_slab(self, family: ScaleMixture, belief: Array, fitted_null: float) -> Array:
-        """By quadrature over the slab's scale and its share, whose hyperprior is uniform."""
-        shares = np.linspace(0.025, 0.975, 20)
+        """By quadrature over the slab's scale and its share, whose hyperprior is Beta(SLAB_UNITS, 1)."""
+        shares = np.linspace(0.025, 0.975, 20) ** (1 / SLAB_UNITS)
         shares[np.abs(shares - (1 - fitted_null)).argmin()] = np.clip(1 - fitted_null, 1e-12, 1)
         null, *slabs = family.components.log_evidence(self.data)
         with np.errstate(divide="ignore"):

@@ -88,11 +88,6 @@ class Truncated(Family):
     def is_point(self) -> Array:
         return self.lower == self.upper
 
-    def scaled(self, factor: Array) -> Self:
-        ends = self.lower * factor, self.upper * factor
-        centre, scale = self.centre * factor, self.scale * np.abs(factor)
-        return replace(self, centre=centre, scale=scale, lower=np.minimum(*ends), upper=np.maximum(*ends))
-
     def _cells(self, chosen: Array) -> Self:
         return self.map(lambda values: np.broadcast_to(values, chosen.shape)[chosen])
 

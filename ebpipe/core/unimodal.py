@@ -50,8 +50,7 @@ class Uniforms(Family):
         return TruncatedNormals(data.estimate[None], data.se[None], self.lower, self.upper)
 
     def scaled(self, factor: Array) -> Self:
-        ends = self.lower * factor, self.upper * factor
-        return type(self)(np.minimum(*ends), np.maximum(*ends))
+        return self.map(lambda ends: ends * factor)
 
     @property
     def _width(self) -> Array:
@@ -98,7 +97,7 @@ class Laplaces(Family):
         )
 
     def scaled(self, factor: Array) -> Self:
-        return type(self)(self.mean * factor, self.scale * np.abs(factor))
+        return self.map(lambda values: values * factor)
 
     @property
     def _divisor(self) -> Array:

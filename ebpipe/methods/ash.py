@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, get_args
+from functools import cache, partial
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +12,13 @@ from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.bins import binned
 from ebpipe.core.checks import LARGEST_REAL, frequencies
 from ebpipe.core.errors import require
-from ebpipe.core.fit import Fit, Model, Parameter, Status
+from ebpipe.core.fit import Fit, Model, Parameter
 from ebpipe.core.likelihoods import Likelihood, Normal, StudentT, likelihood_of
 from ebpipe.core.mixture import Mixture
 from ebpipe.core.scale_mixture import Problem, ScaleMixture, Shape
+from ebpipe.core.segments import Segments
+from ebpipe.core.weight_segments import lean_weights
+from ebpipe.core.weights import Solution
 
 MOST_SCALES = 1000
 
@@ -68,34 +72,71 @@ def ash(
     roles = {"estimate": estimate, "se": se, "df": df, "z": z}
     data, log_jacobian = _standardised(likelihood_of(roles), se_power)
     units = frequencies(frequency, len(data))
-    require(mode == "estimate" or abs(mode) <= LARGEST_REAL, "mode must be a finite number, or 'estimate'.")
+    require(
+        mode == "estimate" if isinstance(mode, str) else abs(mode) <= LARGEST_REAL,
+        "mode must be a finite number, or 'estimate'.",
+    )
     problem = _problem(data, units, components, null_weight, grid)
     family = problem.family(problem.best_mode() if mode == "estimate" else float(mode))
     solution, _ = problem.solve(family)
 
     def average() -> Mixture:
-        wide, weights = problem.averaged(family, solution.weights)
+        wide = problem.widened(family)
+        weights = problem.averaged(wide, solution.weights[0])
         doubt = problem.mode_variance(wide.prior(weights)) if mode == "estimate" else 0.0
-        return wide.compact_prior(weights, doubt)
+        return wide.compact_prior(weights, problem.data.se.min(), doubt)
 
-    fit = _described(family, solution.weights, Model(family.prior(solution.weights), average, se_power))
-    notes = [fit.note, problem.shape != components and "With df the components are uniform."]
+    model = Model(family.prior(solution.weights), average, se_power)
+    fit = _described(family, solution, model, float(np.sum(units * log_jacobian)))
+    notes = [fit.note, "With df the components are uniform." if problem.shape != components else None]
     return replace(
         fit,
         curves={"grid": {"scale": family.scales, "weight": solution.weights}},
-        log_likelihood=solution.log_likelihood + float(np.sum(units * log_jacobian)),
-        optimality_gap=solution.optimality_gap,
-        status=fit.status if solution.converged else "not_converged",
         note=" ".join(filter(None, notes)) or None,
     )
+
+
+def fit_segments(segments: Segments, pooled: Fit, **options: Any) -> list[Fit]:
+    """Weights for each segment that lean on the pooled weights. The mode and the scales are shared."""
+    assert pooled.model
+    se_power, grid = pooled.model.se_power, pooled.curves["grid"]
+    data, log_jacobian = _standardised(likelihood_of(segments.roles), se_power)
+    units = frequencies(segments.roles.get("frequency"), len(data))
+    shape = options.get("components", "normal")
+    problem = _problem(data, units, shape, options.get("null_weight"), options.get("grid"))
+    family = ScaleMixture(problem.shape, pooled.parameters["mode"].value, grid["scale"])
+    wide, centre = problem.widened(family), grid["weight"]
+    if problem.has_one_slab:  # a segment's effects may be of another size than the pooled slab's
+        family, centre = wide, (wide.scales[:, None] == family.scales) @ centre
+
+    def lean(family: ScaleMixture, centre: Array, counts: Array) -> list[tuple[Solution, float]]:
+        return lean_weights(family.components, data, units, segments.bounds, centre, pseudo_counts=counts)
+
+    @cache
+    def averages() -> list[Mixture]:
+        leaning = lean(wide, problem.averaged(wide, centre[0]), problem.hyperprior(wide))
+        least_se = problem.data.se.min()
+        return [wide.compact_prior(solution.weights, least_se) for solution, _ in leaning]
+
+    def average(segment: int) -> Mixture:
+        return averages()[segment]
+
+    shifts = np.bincount(segments.index, units * log_jacobian)
+    fits = []
+    for segment, (solution, share) in enumerate(lean(family, centre, problem.penalty(family))):
+        model = Model(family.prior(solution.weights), partial(average, segment), se_power)
+        fits.append(replace(_described(family, solution, model, shifts[segment]), pooled_weight=share))
+    return fits
 
 
 def row_columns(prior: Mixture, data: Likelihood, posterior: Mixture) -> Columns:
     """`lfdr`, the chance that θ is at the point mass; `lfsr`, the chance of getting its sign wrong."""
     at_zero = posterior.mass_at(0)
-    # Mirrored so that the small tail is the lower one, and keeps its digits.
-    tail = Mixture(posterior.weights, posterior.components.scaled(np.where(posterior.mean < 0, -1, 1))).cdf(0)
-    lfsr = np.clip(np.minimum(tail, 1 - tail + at_zero), 0, 1)
+    # The tail away from the mean is the small one. Take it whole, so that it keeps its digits.
+    tail, rises = np.empty(len(data)), posterior.mean > 0
+    up, down = np.flatnonzero(rises), np.flatnonzero(~rises)
+    tail[up], tail[down] = posterior.take(up).cdf(0), posterior.take(down).sf(0)
+    lfsr = np.clip(np.minimum(tail + ~rises * at_zero, 1 - tail + rises * at_zero), 0, 1)
     return {"lfdr": np.minimum(posterior.average(prior.components.is_point()), 1), "lfsr": lfsr}
 
 
@@ -154,11 +195,21 @@ def _problem(
     return Problem(binned(data, units), shape, null_weight, grid)
 
 
-def _described(family: ScaleMixture, weights: Array, model: Model) -> Fit:
-    values = {"pi0": weights[0], "mode": family.mode, "prior_mean": model.prior.mean[0]}
-    values["prior_sd"] = model.prior.sd[0]
-    if family.shape.startswith("point") and weights[0] < 1:
-        values["slab_scale"] = np.average(family.scales[1:], weights=weights[1:])
-    status: Status = "ok" if weights[1:].any() else "boundary"
-    note = None if status == "ok" else "The data show no effects: every estimate is shrunk to the mode."
-    return Fit({name: Parameter(float(v)) for name, v in values.items()}, model, status=status, note=note)
+def _described(family: ScaleMixture, solution: Solution, model: Model, log_jacobian: float) -> Fit:
+    null, slabs = solution.weights[0], solution.weights[1:]
+    values = {
+        "pi0": null,
+        "mode": family.mode,
+        "prior_mean": model.prior.mean[0],
+        "prior_sd": model.prior.sd[0],
+    }
+    if family.shape.startswith("point") and slabs.any():
+        values["slab_scale"] = np.sqrt(np.average(family.scales[1:] ** 2, weights=slabs))
+    return Fit(
+        {name: Parameter(float(value)) for name, value in values.items()},
+        model,
+        log_likelihood=float(solution.log_likelihood + log_jacobian),
+        optimality_gap=solution.optimality_gap,
+        status="not_converged" if not solution.converged else "ok" if slabs.any() else "boundary",
+        note=None if slabs.any() else "The data show no effects: every estimate is shrunk to the mode.",
+    )
