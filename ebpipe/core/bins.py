@@ -42,10 +42,10 @@ class Binned:
     totals: Array
 
 
-def binned(data: Likelihood, units: Array) -> Binned:
+def binned(data: Likelihood, units: Array, width: float = BIN_WIDTH) -> Binned:
     if not units.all():
         data, units = data.take(units > 0), units[units > 0]
-    key = _bin_key(data)
+    key = _bin_key(data, width)
     order = np.argsort(key)
     key, data, units = key[order], data.take(order), units[order]
     starts = np.flatnonzero(np.append(True, key[1:] != key[:-1]))
@@ -54,12 +54,21 @@ def binned(data: Likelihood, units: Array) -> Binned:
     return Binned(data, units, type(data)(**means), totals)
 
 
-def _bin_key(data: Likelihood) -> Array:
+def outline(bins: Binned, most: int = 5000) -> tuple[Likelihood, Array]:
+    """The bins' means and totals, in wider bins if there are too many."""
+    width = BIN_WIDTH
+    while len(bins.totals) > most and width < 1e30:
+        width *= max(len(bins.totals) / most, 2)
+        bins = binned(bins.means, bins.totals, width)
+    return bins.means, bins.totals
+
+
+def _bin_key(data: Likelihood, width: float) -> Array:
     """An integer that sorts rows by the level of their standard error, then by position."""
     position, se = stabilised(data)
     least = se.min()
     level = ((np.log2(se) - np.log2(least)) * LEVELS_PER_OCTAVE + 0.5).astype(np.int64)
-    widths = BIN_WIDTH * np.exp2(np.log2(least) + np.arange(level.max() + 1) / LEVELS_PER_OCTAVE)
+    widths = width * np.exp2(np.log2(least) + np.arange(level.max() + 1) / LEVELS_PER_OCTAVE)
     low, high = position.min(), position.max()
     if high - low < FAR * widths[0]:
         cell = (position - (low + high) / 2) / widths[level]

@@ -11,13 +11,13 @@ from typing import Self
 import numpy as np
 
 from ebpipe.core.arrays import Array
-from ebpipe.core.bins import Binned, stabilised
+from ebpipe.core.bins import stabilised
 from ebpipe.core.evidence import Evidence
 from ebpipe.core.families import Atoms, Betas, Family, Gammas, Normals
 from ebpipe.core.grids import lattice
 from ebpipe.core.likelihoods import Binomial, Likelihood, Poisson, StudentT
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.weights import maximise
+from ebpipe.core.weights import Solution, maximise
 
 # Both were set by simulation, for coverage near the level from 15 units up.
 REWARD = 1.5  # a row's variance is inflated by about REWARD / √units
@@ -26,6 +26,8 @@ DOUBT = 3.0  # a bump's variance grows by this many times the variance of its pl
 WIDTH_STEP = 1.5
 CENTRE_STEP = 0.7  # in widths
 LEAST_WORTH = 2.3  # units: a bump for one or two rows would only hand them back their own noise
+PRUNED_FROM = 5000  # units
+LOSS_PER_UNIT, MOST_LOSS = 2e-4, 15.0  # of log-likelihood, for a bump that is dropped
 T_SPACINGS = ((0.15, 80), (0.25, 80), (0.4, 100), (0.6, 300), (0.9, 1000))
 
 
@@ -37,20 +39,20 @@ class Bumps:
     width: Array
 
     @classmethod
-    def for_data(cls, bins: Binned, most: int) -> Self:
+    def for_data(cls, data: Likelihood, units: Array, most: int) -> Self:
         """Bumps from the finest that the data could resolve to the whole range, where there are units."""
-        position, se = stabilised(bins.means)
+        position, se = stabilised(data)
         # A few very precise rows must not decide where the middle is, or what can be resolved there.
         order = np.argsort(se)
-        least = se[order[np.searchsorted(np.cumsum(bins.totals[order]), min(bins.totals.sum(), 5))]]
-        precision = bins.totals * (least / np.maximum(se, least)) ** 2
+        least = se[order[np.searchsorted(np.cumsum(units[order]), min(units.sum(), 5))]]
+        precision = units * (least / np.maximum(se, least)) ** 2
         middle = np.average(position, weights=precision)
         finest, widest = (
             max(least / np.sqrt(precision.sum()), 1e-15 * abs(middle)),
             max(np.ptp(position), least),
         )
         order = np.argsort(position)
-        position, se, units = position[order], se[order], bins.totals[order]
+        position, se, units = position[order], se[order], units[order]
         count = int((np.log(widest) - np.log(finest)) / np.log(WIDTH_STEP)) + 2
         widths = np.geomspace(finest, max(widest, finest), min(count, 80))[:, None]
 
@@ -118,7 +120,9 @@ def smooth(
     reward = min(REWARD / np.sqrt(units.sum() + strength), 0.5)
     table = bumps.log_evidence(data) + reward / 2 * np.log(variance)
     counts = strength * pooled.weights if pooled else None
-    weights = maximise(Evidence.of_table(table, units), counts, aim=1e-7).weights
+    weights = maximise(Evidence.of_table(table, units), counts).weights
+    if not pooled and units.sum() >= PRUNED_FROM:
+        weights = _pruned(table, units, weights)
 
     used = weights > 0
     shares = weights[used, None] * np.exp(table[used] - table[used].max(axis=0))
@@ -130,13 +134,27 @@ def smooth(
     return Smoothed(bumps, weights * (information[0] > 0), information)
 
 
-def points_for(bins: Binned) -> Array | None:
+def _pruned(table: Array, units: Array, weights: Array) -> Array:
+    """Every bump costs each row time, so drop those that the others can stand in for, lightest first."""
+
+    def refit(kept: Array) -> Solution:
+        return maximise(Evidence.of_table(table[kept], units), start=weights[kept], aim=1e-7)
+
+    kept = np.flatnonzero(weights)
+    best, allowed = refit(kept), min(LOSS_PER_UNIT * units.sum(), MOST_LOSS)
+    for bump in kept[np.argsort(weights[kept])][:-1]:
+        if (trial := refit(kept[kept != bump])).log_likelihood > best.log_likelihood - allowed:
+            kept, best = kept[kept != bump], trial
+    return np.bincount(kept, best.weights, len(weights))
+
+
+def points_for(data: Likelihood, units: Array) -> Array | None:
     """Atoms to carry the smooth prior of t data, which have no conjugate family."""
-    if not isinstance(bins.means, StudentT):
+    if not isinstance(data, StudentT):
         return None
-    position, se = stabilised(bins.means)
+    position, se = stabilised(data)
     padded = (position + se * np.linspace(-4.5, 4.5, 7)[:, None]).ravel()
-    return lattice(padded, np.tile(se, 7), np.tile(bins.totals, 7), T_SPACINGS)
+    return lattice(padded, np.tile(se, 7), np.tile(units, 7), T_SPACINGS)
 
 
 def _on_points(prior: Mixture, points: Array) -> Mixture:

@@ -19,6 +19,7 @@ from ebpipe.core.newton_step import candidates, newton_step
 
 CERTIFIED_GAP = 1e-6
 POLISHED_GAP = 1e-9  # the aim where a step is cheap, so that the answer hardly depends on the path to it
+MOST_CANDIDATES = 300
 MOST_STEPS = 300
 MOST_BINNED_STEPS = 20  # after these the curvature is exact too
 
@@ -115,8 +116,11 @@ def maximise(
     for step in range(MOST_STEPS):
         if point.gap <= (aim if evidence.is_kept else max(aim, CERTIFIED_GAP)):
             break
-        chosen = candidates(point.weights, point.gradient)
         source = rough if rough and step < MOST_BINNED_STEPS else evidence
+        chosen = candidates(point.weights, point.gradient)
+        if not evidence.is_kept and source is rough:  # a sweep is dear, so let the step weigh many more
+            likely = np.argsort(-point.gradient)[:MOST_CANDIDATES]
+            chosen = np.union1d(chosen, likely[point.gradient[likely] > 0.9])
         hessian = source.curvature(point.weights, chosen) / total
         better = search(point, newton_step(hessian, point.gradient, point.weights, pseudo, chosen))
         if point.gap <= CERTIFIED_GAP and not (better and better.gap < point.gap):

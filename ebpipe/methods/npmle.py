@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebpipe.core.arrays import Array
-from ebpipe.core.bins import Binned, binned
+from ebpipe.core.bins import Binned, binned, outline
 from ebpipe.core.checks import LARGEST_REAL, frequencies
 from ebpipe.core.errors import require
 from ebpipe.core.families import Atoms
@@ -77,11 +77,11 @@ def npmle(
     bins = _informative(data, frequencies(frequency, len(data)))
     points = _points(bins, grid)
     solution = solve_binned(Atoms(points[:, None]), bins)
-    outline = Binned(bins.means, bins.totals, bins.means, bins.totals)  # the model must not hold the rows
+    means, totals = outline(bins)  # all that the model holds of the rows
 
     def average() -> Mixture:
-        smoothed = smooth(Bumps.for_data(outline, BUMPS), outline.means, outline.totals)
-        return smoothed.prior(outline.means, _carrier(outline, grid))
+        smoothed = smooth(Bumps.for_data(means, totals, BUMPS), means, totals)
+        return smoothed.prior(means, points if _is_points(grid) else points_for(means, totals))
 
     return _described(points, solution, average)
 
@@ -95,8 +95,9 @@ def fit_segments(segments: Segments, pooled: Fit, *, grid: Grid = None) -> list[
 
     @cache
     def shared() -> tuple[Smoothed, Array | None]:
-        bins = _informative(data, units)
-        return smooth(Bumps.for_data(bins, SEGMENT_BUMPS), bins.means, bins.totals), _carrier(bins, grid)
+        means, totals = outline(_informative(data, units))
+        whole = smooth(Bumps.for_data(means, totals, SEGMENT_BUMPS), means, totals)
+        return whole, points if _is_points(grid) else points_for(means, totals)
 
     def average(segment: int, share: float) -> Mixture:
         assert pooled.model
@@ -105,8 +106,7 @@ def fit_segments(segments: Segments, pooled: Fit, *, grid: Grid = None) -> list[
         if share == 1 or not counts[np.isfinite(own.raw)].any():
             return pooled.model.averaged
         if len(own) > SMALL_SEGMENT:
-            bins = _informative(own, counts)
-            own, counts = bins.means, bins.totals
+            own, counts = outline(_informative(own, counts))
         whole, carrier = shared()
         strength = segments.units[segment] * share / (1 - share)
         return smooth(whole.bumps, own, counts, whole, strength).prior(own, carrier)
@@ -125,25 +125,24 @@ def _informative(data: Likelihood, units: Array) -> Binned:
     return binned(data, units)
 
 
+def _is_points(grid: Grid) -> bool:
+    """If so, θ can be nowhere else, and the smooth prior stays on them too."""
+    return not (grid is None or isinstance(grid, int | np.integer))
+
+
 def _points(bins: Binned, grid: Grid) -> Array:
     if grid is None:
         return adaptive_grid(bins)
-    is_size = isinstance(grid, int | np.integer)
-    size = np.asarray(grid).item() if is_size else np.size(grid)
-    require(1 + is_size <= size <= MOST_POINTS, f"grid must have from 2 to {MOST_POINTS:,} points.")
-    if is_size:
+    if isinstance(grid, int | np.integer):
+        require(2 <= grid <= MOST_POINTS, f"grid must be from 2 to {MOST_POINTS:,} points.")
         raw = bins.data.raw
-        return np.unique(np.linspace(raw.min(), raw.max(), size))
+        return np.unique(np.linspace(raw.min(), raw.max(), grid))
+    require(1 <= len(grid) <= MOST_POINTS, f"grid must have from 1 to {MOST_POINTS:,} points.")
     points = np.unique(np.asarray(grid, dtype=float))
     low = 0 if isinstance(bins.data, Poisson | Binomial) else -LARGEST_REAL
     high = 1 if isinstance(bins.data, Binomial) else LARGEST_REAL
     require(low <= points[0] and points[-1] <= high, f"The points of grid must be from {low:g} to {high:g}.")
     return points
-
-
-def _carrier(bins: Binned, grid: Grid) -> Array | None:
-    """The points that the smooth prior is put on, if any. Points that the user gave are all there can be."""
-    return _points(bins, grid) if np.ndim(grid) else points_for(bins)  # type: ignore[arg-type]
 
 
 def _described(
