@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -22,6 +22,9 @@ from ebpipe.core.errors import InputError
 from ebpipe.core.fit import Fit, Parameter
 from ebpipe.core.segments import Segments
 from ebpipe.files.read import read_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 FitSegments = Callable[[Spec, Segments], tuple[list[Fit], Fit | None]]
 
@@ -76,6 +79,12 @@ class Result:
         """Apply the fitted priors to new rows, with no refit. An unseen segment gets the pooled prior."""
         return self.scorer.score(read_table(table))
 
+    def plot(self) -> "Figure":
+        """The report's figures for this result, on one sheet."""
+        from ebpipe.report.notebook import plot
+
+        return plot(self)
+
     def lazy_rows(self) -> pl.LazyFrame:
         """`rows` as a query, to stream a large result to a file."""
         if curve := self.spec.method.result_curve:
@@ -110,6 +119,11 @@ class Result:
 
     def __repr__(self) -> str:
         return f"{self.spec.method.name} on {self.fits['n'].sum():,} units\n{self.fits}\n{self.parameters}"
+
+    def _repr_html_(self) -> str:
+        from ebpipe.report.notebook import to_html
+
+        return to_html(self)
 
 
 def fit(table: Any, method: str, **arguments: Any) -> Result:

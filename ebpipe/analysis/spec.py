@@ -7,8 +7,10 @@ from functools import cache
 from typing import Any, Literal, Self, get_type_hints
 
 import msgspec
+import numpy as np
 
 from ebpipe.catalog import LIST_ROLES, METHODS, ROLES, Method
+from ebpipe.core.arrays import Array
 from ebpipe.core.decisions import Loss, check_loss
 from ebpipe.core.errors import InputError, require, unknown
 
@@ -104,6 +106,8 @@ def _option(method: Method, name: str, value: Any) -> Any:
     types = option_types(method)
     if name not in types:
         raise unknown(f"option of {method.name}", name, [*types, *sorted(_accepted_roles(method))])
+    if name == "grid" and isinstance(value, Mapping):
+        value = _grid_points(value)
     try:
         plain = msgspec.to_builtins(value, enc_hook=lambda v: v.tolist() if hasattr(v, "tolist") else list(v))
         try:
@@ -113,6 +117,16 @@ def _option(method: Method, name: str, value: Any) -> Any:
     except (msgspec.ValidationError, TypeError):
         wanted = inspect.formatannotation(types[name]).replace("collections.abc.", "")
         raise InputError(f"Option {name} cannot be {value!r:.80}: it takes {wanted}.") from None
+
+
+def _grid_points(span: Mapping[str, Any]) -> Array:
+    """A grid as TOML can spell it briefly."""
+    match dict(span):
+        case {"from": float() | int() as start, "to": float() | int() as stop, "size": int(size), **rest} if (
+            rest.keys() <= {"log"} and 0 < size <= 100_000 and (0 < start < stop or not rest.get("log"))
+        ):
+            return (np.geomspace if rest.get("log") else np.linspace)(start, stop, size)
+    raise InputError("Write grid as a size, as points, or as { from = 0.1, to = 9, size = 50, log = true }.")
 
 
 def _column_names(role: str, value: Any) -> tuple[str, ...]:

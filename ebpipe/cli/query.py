@@ -8,9 +8,10 @@ from decimal import Decimal
 from typing import Any
 
 import duckdb
+from duckdb import DuckDBPyConnection as Connection
 
 from ebpipe.cli.console import aligned, say
-from ebpipe.core.errors import InputError
+from ebpipe.core.errors import InputError, require
 from ebpipe.warehouse.database import Warehouse, reading
 
 TABLE_ROWS = 1_000
@@ -18,37 +19,42 @@ BATCH_ROWS = 100_000
 
 
 def sql(arguments: Namespace) -> None:
+    require(arguments.query.strip(), "The query is empty. Try: select * from fits")
     with reading(Warehouse(arguments.warehouse)) as connection:
         try:
-            if (answer := connection.sql(arguments.query)) is not None:
-                {"table": _table, "csv": _csv, "json": _json}[arguments.format](answer)
+            {"table": _table, "csv": _csv, "json": _json}[arguments.format](connection, arguments.query)
         except duckdb.Error as error:
             raise InputError(str(error)) from None
 
 
-def _table(answer: duckdb.DuckDBPyRelation) -> None:
-    rows = answer.fetchmany(TABLE_ROWS + 1)
-    print(aligned(answer.columns, rows[:TABLE_ROWS]))
+def _execute(connection: Connection, query: str) -> list[str]:
+    return [column[0] for column in connection.execute(query).description or []]
+
+
+def _table(connection: Connection, query: str) -> None:
+    names = _execute(connection, query)
+    rows = connection.fetchmany(TABLE_ROWS + 1)
+    print(aligned(names, rows[:TABLE_ROWS]))
     if len(rows) > TABLE_ROWS:
         say(f"These are the first {TABLE_ROWS:,} rows. For all of them, add --format csv.")
 
 
-def _csv(answer: duckdb.DuckDBPyRelation) -> None:
+def _csv(connection: Connection, query: str) -> None:
     import polars as pl
 
     from ebpipe.files.write import csv_text
 
-    reader = answer.to_arrow_reader(BATCH_ROWS)
+    reader = connection.sql(query).to_arrow_reader(BATCH_ROWS)
     header = csv_text(pl.DataFrame(reader.schema.empty_table()))
     sys.stdout.write(header)
     for batch in reader:
         sys.stdout.write(csv_text(pl.DataFrame(batch)).removeprefix(header))
 
 
-def _json(answer: duckdb.DuckDBPyRelation) -> None:
-    names, separator = answer.columns, ""
+def _json(connection: Connection, query: str) -> None:
+    names, separator = _execute(connection, query), ""
     sys.stdout.write("[")
-    while rows := answer.fetchmany(BATCH_ROWS):
+    while rows := connection.fetchmany(BATCH_ROWS):
         lines = (json.dumps(dict(zip(names, map(_plain, row), strict=True)), default=str) for row in rows)
         sys.stdout.write(separator + ",\n".join(lines))
         separator = ",\n"

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 
 from duckdb import DuckDBPyConnection as Connection
 
@@ -73,7 +74,11 @@ def verdict(connection: Connection, name: str) -> str:
     statuses = connection.execute(
         f"select status from validations where analysis = {literal(name)}"
     ).fetchall()
-    counts = Counter(VERDICTS.get(status, "passed") for (status,) in statuses)
+    return tally(status for (status,) in statuses)
+
+
+def tally(statuses: Iterable[str]) -> str:
+    counts = Counter(VERDICTS.get(status, "passed") for status in statuses)
     return (
         "not run"
         if set(counts) == {"not run"}

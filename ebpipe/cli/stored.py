@@ -1,0 +1,71 @@
+"""The commands that work from stored fits: `score`, `validate` and `report`."""
+
+import sys
+from argparse import Namespace
+
+import polars as pl
+
+from ebpipe.analysis.scoring import Scorer
+from ebpipe.cli.console import aligned, progress, say
+from ebpipe.cli.runs import check_out
+from ebpipe.cli.summary import tally
+from ebpipe.core.errors import require
+from ebpipe.files.read import read_table
+from ebpipe.files.write import csv_text, write_table
+from ebpipe.validation.bridge import HOW_TO_GET_R, r_available
+from ebpipe.pipeline.recheck import recheck
+from ebpipe.warehouse.database import Warehouse, reading
+from ebpipe.warehouse.stored import find_analysis, published_names, stored_view
+
+
+def score(arguments: Namespace) -> None:
+    check_out(arguments.out, arguments.file)
+    with reading(Warehouse(arguments.warehouse)) as connection:
+        name = find_analysis(connection, arguments.analysis)
+        models = stored_view(connection, "scorers", name)["model"]
+    require(len(models), f"The method of '{name}' learns no prior, so there is none to apply to new rows.")
+    rows = Scorer.from_json(models.item()).score(read_table(arguments.file))
+    for reason, n in rows.filter(pl.col("row_status") != "ok")["row_status"].value_counts(sort=True).rows():
+        say(f"{n:,} of {len(rows):,} rows set aside: {reason}.")
+    if arguments.out:
+        write_table(rows.lazy(), arguments.out)
+        say(f"Rows: {arguments.out}")
+    else:
+        sys.stdout.write(csv_text(rows))
+
+
+def validate(arguments: Namespace) -> int:
+    require(r_available(), f"R is not installed. To get it, {HOW_TO_GET_R}.")
+    warehouse = Warehouse(arguments.warehouse)
+    with reading(warehouse) as connection, progress(debug=arguments.debug):
+        names = [find_analysis(connection, name) for name in arguments.analyses] or published_names(
+            connection
+        )
+        require(names, "This warehouse has no published analysis.")
+        checks = {name: recheck(connection, warehouse, name) for name in names}
+    every = pl.concat(
+        frame.select(pl.lit(name).alias("analysis"), pl.all()) for name, frame in checks.items()
+    )
+    text = every.drop("python_values", "r_values").write_json()
+    table = aligned(
+        ["analysis", "checks against R"], [[name, tally(c["status"])] for name, c in checks.items()]
+    )
+    to_stdout = str(arguments.json) == "-"
+    print(text if to_stdout else table)
+    if arguments.json and not to_stdout:
+        arguments.json.write_text(text, encoding="utf-8")
+    wrong = every.filter(pl.col("status").is_in(["fail", "r_failed"]))
+    if len(wrong):
+        shown = wrong.select(
+            "analysis", "segment", "reference", "quantity", "difference", "tolerance", "note"
+        )
+        say(aligned(shown.columns, shown.rows()))
+    return int("fail" in wrong["status"])
+
+
+def report(arguments: Namespace) -> None:
+    from ebpipe.report.page import write_report  # here, so that the other commands need no matplotlib
+
+    with progress(debug=arguments.debug):
+        path = write_report(Warehouse(arguments.warehouse), arguments.out)
+    print(path)

@@ -1,0 +1,114 @@
+"""Roles, row status and segments."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import ebpipe
+
+COUNTS = np.random.default_rng(0).negative_binomial(2, 0.4, 60).tolist()
+
+
+def fit(columns, method="gamma_poisson", **arguments):
+    return ebpipe.fit(pl.DataFrame(columns), method, **({"count": "x"} | arguments))
+
+
+def test_each_bad_row_stays_with_its_reason():
+    result = fit({"x": ["-1", "2.5", "many", "NA", "12.0", *map(str, COUNTS)]})
+    assert result.rows["row_status"][:5].to_list() == [
+        "count is negative",
+        "count is not a whole number",
+        "count is not a number",
+        "count is missing",
+        "ok",
+    ]
+    assert result.rows["post_mean"].null_count() == 4
+    assert_frame_equal(result.parameters, fit({"x": [12, *COUNTS]}).parameters)
+
+
+def test_over_a_tenth_of_impossible_rows_fails_with_examples():
+    fit({"x": [-7, *COUNTS[:9]]})
+    with pytest.raises(ValueError, match=r"(?s)2 of 10 rows.*count is negative.*x = -7"):
+        fit({"x": [-7, -7, *COUNTS[:8]]})
+
+
+def test_exact_and_uninformative_rows_are_set_aside():
+    table = {"b": [5.0, -3, 0.5, 2, -1, 9], "s": [0.0, 0, 1, 1, 1, np.inf]}
+    result = fit(table, "normal", count=None, estimate="b", se="s")
+    assert result.rows["post_mean"].is_null().to_list() == [True, True, False, False, False, True]
+    assert result.fits["n"].item() == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"count": "clams"}, "Did you mean 'claims'"),
+        ({"count": "claims", "levl": 0.9}, "Did you mean 'level'"),
+        ({"count": "claims", "level": 95}, "between 0 and 1"),
+        ({"count": "claims", "intervals": "wide"}, "Option intervals cannot be 'wide'"),
+        ({"count": [1, 2]}, "a column's name"),
+        ({"z": "claims"}, "needs columns for: count, optionally exposure"),
+        ({"count": "claims", "method": "gama_poisson"}, "Did you mean 'gamma_poisson'"),
+        ({"count": "claims", "method": "robbins", "covariates": "claims"}, "does not take covariates"),
+        ({"count": "claims", "method": "npmle", "grid": {"from": 1}}, "Write grid as"),
+    ],
+)
+def test_mistakes_are_named(arguments, message):
+    with pytest.raises(ebpipe.InputError, match=message):
+        fit({"claims": COUNTS}, **arguments)
+
+
+@pytest.mark.parametrize("name", ["select", 'a "b"', "é x", "x.*", "len"])
+def test_any_column_name_will_do(name):
+    rows = fit({name: COUNTS, "other": 1}, count=name).rows
+    assert_frame_equal(rows[:, 2:], fit({"x": COUNTS}).rows[:, 1:])
+
+
+def test_no_input_column_is_overwritten():
+    rows = fit({"x": COUNTS, "Post_Mean": 7, "input_Post_Mean": 8, "row_status": "mine"}).rows
+    assert rows.row(0)[1:4] == (7, 8, "mine")
+    assert len({name.casefold() for name in rows.columns}) == rows.width
+
+
+def test_pandas_arrow_and_paths_give_the_same(tmp_path):
+    frame = pl.DataFrame({"x": COUNTS})
+    frame.write_csv(tmp_path / "x.csv")
+    for table in (pd.DataFrame({"x": COUNTS}), frame.to_arrow(), tmp_path / "x.csv"):
+        assert_frame_equal(ebpipe.fit(table, "gamma_poisson", count=" X ").rows, fit(frame).rows)
+
+
+def test_segments_keep_distinct_labels():
+    result = fit({"x": COUNTS, "a": ["p / q", "p", None] * 20, "b": ["r", "q / r", "NA"] * 20}, by=["a", "b"])
+    assert result.fits["segment"].to_list() == [r"p / q \/ r", r"p \/ q / r", "(missing) / NA"]
+
+
+def test_one_bad_segment_does_not_stop_the_rest():
+    result = fit({"x": COUNTS, "e": [1, 1, 2, 1] * 15, "g": ["a", "b"] * 30}, "robbins", exposure="e", by="g")
+    assert result.fits["status"].to_list() == ["failed", "ok"]
+    assert result.rows["row_status"][0].startswith("no fit: robbins needs the same")
+
+
+def test_independent_segments_equal_separate_fits():
+    together = fit({"x": COUNTS, "g": ["a", "b"] * 30}, by="g", pooling="none").rows
+    assert_frame_equal(together.filter(g="b").drop("g"), fit({"x": COUNTS[1::2]}).rows)
+
+
+def test_sightings_equal_counts_by_species():
+    counts = [x for x in COUNTS if x]
+    words = [f"word {i}" for i, x in enumerate(counts) for _ in range(x)]
+    by_sighting = fit({"word": words}, "species", count=None, species="word")
+    assert_frame_equal(by_sighting.rows, fit({"x": counts}, "species").rows)
+
+
+def test_a_conjugate_fit_loads_nothing_heavy():
+    script = """
+import sys, ebpipe
+ebpipe.fit({"x": [0, 1, 5, 9]}, "gamma_poisson", count="x").rows
+print(sorted({"numba", "prefect", "duckdb", "rpy2", "matplotlib", "pandas"} & set(sys.modules)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
