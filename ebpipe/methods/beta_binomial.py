@@ -11,10 +11,12 @@ from scipy import special
 from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.conjugate.fitting import ONE, Sample, fit_prior, frequency_curve, limit_fit
 from ebpipe.core.conjugate.marginal import Marginal, Terms, tally
+from ebpipe.core.conjugate.segments import lean_on, share
 from ebpipe.core.families import Atoms, Betas, Family
 from ebpipe.core.fit import Fit
 from ebpipe.core.likelihoods import Binomial
 from ebpipe.core.mixture import Mixture
+from ebpipe.core.segments import Segments
 from ebpipe.core.special import Derivatives, log_choose, rising_derivatives
 
 
@@ -61,6 +63,14 @@ def beta_binomial(
     data = sample.data
     fit = fit_prior(BetaBinomial.of(sample), sample, flat=data.trials.max() == 1)
     return replace(fit, curves=frequency_curve(fit, sample, data.successes, data.trials, _log_density))
+
+
+def fit_segments(segments: Segments, pooled: Fit) -> list[Fit]:
+    """A prior for each segment, leaning on the others as far as they prove to be alike."""
+    sample = _sample(**segments.arguments())
+    if _limit(sample):
+        return share(pooled, segments)
+    return lean_on(pooled, segments, BetaBinomial.of(sample), sample)
 
 
 def row_columns(prior: Mixture, data: Binomial, posterior: Mixture) -> Columns:

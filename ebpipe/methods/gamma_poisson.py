@@ -11,10 +11,12 @@ from scipy import special
 from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.conjugate.fitting import ONE, Sample, fit_prior, frequency_curve, limit_fit
 from ebpipe.core.conjugate.marginal import Marginal, Terms, tally
+from ebpipe.core.conjugate.segments import lean_on, share
 from ebpipe.core.families import Atoms, Gammas
 from ebpipe.core.fit import Fit
 from ebpipe.core.likelihoods import Poisson
 from ebpipe.core.mixture import Mixture
+from ebpipe.core.segments import Segments
 from ebpipe.core.special import Derivatives, log1p_ratio, rising_derivatives
 
 
@@ -73,6 +75,14 @@ def gamma_poisson(
         lambda prior, x, e: prior.log_evidence(Poisson(x, e)),
     )
     return replace(fit, curves=curves)
+
+
+def fit_segments(segments: Segments, pooled: Fit) -> list[Fit]:
+    """A prior for each segment, leaning on the others as far as they prove to be alike."""
+    sample = _sample(**segments.arguments())
+    if not sample.data.count.any():
+        return share(pooled, segments)
+    return lean_on(pooled, segments, NegativeBinomial.of(sample), sample)
 
 
 def row_columns(prior: Mixture, data: Poisson, posterior: Mixture) -> Columns:

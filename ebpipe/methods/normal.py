@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.conjugate.fitting import Sample, fit_prior
 from ebpipe.core.conjugate.marginal import Marginal, Terms
+from ebpipe.core.conjugate.segments import lean_on
 from ebpipe.core.errors import require
 from ebpipe.core.families import Normals
 from ebpipe.core.fit import Fit
 from ebpipe.core.likelihoods import Normal
 from ebpipe.core.mixture import Mixture
+from ebpipe.core.segments import Segments
 from ebpipe.core.special import LOG_ROOT_2PI
 
 
@@ -57,6 +59,11 @@ def normal(
     return fit_prior(*_standardised(estimate, se, z, frequency, covariates))
 
 
+def fit_segments(segments: Segments, pooled: Fit) -> list[Fit]:
+    """A prior for each segment, leaning on the others as far as they prove to be alike."""
+    return lean_on(pooled, segments, *_standardised(**segments.arguments()))
+
+
 def row_columns(prior: Mixture, data: Normal, posterior: Mixture) -> Columns:
     """The weight on the row's own estimate."""
     variance = prior.moments[1]
@@ -82,7 +89,7 @@ def _standardised(
     spread = np.ptp(data.estimate)
     require(
         max(spread, unit) / 1e50 < finest,
-        "The estimates and standard errors span over 50 orders of magnitude. Look for a placeholder among them.",
+        "Estimates and standard errors span over 50 orders of magnitude. Look for a placeholder.",
     )
     marginal = NormalNormal(
         start=0.0,

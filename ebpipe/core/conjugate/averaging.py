@@ -10,7 +10,7 @@ from ebpipe.core.conjugate.optimiser import Optimum, inverse, profile, total_var
 
 NODES = 24
 QUADRATIC_BELOW = 0.1  # with this sd of log(total variance), a quadratic serves for the log-likelihood
-POWER = 0.5
+MARGIN = 0.6
 
 
 class Average(NamedTuple):
@@ -54,8 +54,9 @@ def average(table: Table, optimum: Optimum, *, restrained: bool) -> Average:
     log_weights[~np.isfinite(log_weights)] = -np.inf
     weights = np.exp(log_weights - log_weights.max())
     noise = min(marginal.noise, marginal.plausible)
-    growth = np.average(np.expm1(POWER * np.log1p(dispersions / noise)), weights=weights)
-    dispersion = noise * np.expm1(np.log1p(growth) / POWER)
+    growth = np.log1p(dispersions / noise)
+    mean = np.average(growth, weights=weights)
+    dispersion = noise * np.expm1(mean + MARGIN * np.sqrt(np.average((growth - mean) ** 2, weights=weights)))
 
     if quadratic and not restrained:
         return Average(optimum.coefficients, dispersion, inverse(totals.information[0, :-1, :-1]))

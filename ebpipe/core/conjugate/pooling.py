@@ -1,0 +1,160 @@
+"""Segments' parameters as draws from one normal distribution, whose centre and spread are learned.
+
+Each round replaces every segment's likelihood by a quadratic, and solves the linear mixed model that
+results (Breslow and Clayton 1993). A segment's parameters are its coefficients, then
+u = log(1 + dispersion / noise), which may go below 0 here so that the boundary adds no bias.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from ebpipe.core.arrays import Array
+from ebpipe.core.conjugate.marginal import Table
+from ebpipe.core.conjugate.optimiser import inverse
+
+MOST_ROUNDS = 60
+SETTLED = 0.03  # the longest step, in posterior standard deviations
+
+
+class Pooling(NamedTuple):
+    """Each segment's posterior."""
+
+    estimates: Array
+    covariance: Array
+    leaning: Array  # for each segment and parameter, the weight on the common value
+    differs: Array  # for each parameter, whether there is evidence that segments differ in it
+    settled: Array
+
+
+class Quadratics(NamedTuple):
+    """Each segment's log-likelihood, near `at`."""
+
+    at: Array
+    score: Array
+    information: Array
+
+
+class Residuals(NamedTuple):
+    """Segments' departures from the centre, with their own parameters integrated out."""
+
+    centre: Array
+    centre_covariance: Array
+    precision: Array
+    pull: Array  # precision × departure
+
+
+def pool(table: Table, start: Array) -> Pooling:
+    segments, size = len(table.bounds) - 1, len(start)
+    estimates, covariance = np.tile(start, (segments, 1)), np.zeros((segments, size, size))
+    spread, pace, last = np.zeros(size), np.ones((segments, 1)), np.zeros((segments, size))
+    for _ in range(MOST_ROUNDS):
+        quadratics = _quadratics(table, estimates, covariance)
+        for _ in range(3):
+            spread = _better_spread(_residuals(quadratics, spread), spread)
+        residuals = _residuals(quadratics, spread)
+        own, differs = _own_spreads(residuals, spread)
+        residuals = _residuals(quadratics, own)
+        kept = np.eye(size) - own[:, :, None] * residuals.precision
+        covariance = kept * own[:, None, :] + kept @ residuals.centre_covariance @ kept.mT
+        step = residuals.centre + own * residuals.pull - estimates
+
+        sd = np.sqrt(np.abs(_diagonal(covariance)))
+        standard = step / np.where(sd > 0, sd, np.inf)
+        settled = np.abs(standard).max(axis=1) < SETTLED
+        if settled.all():
+            estimates = estimates + step
+            break
+        # A segment that overshoots slows down. A variance's quadratic is truer in the variance than in u.
+        overshot = np.vecdot(standard, last) < -0.3 * np.vecdot(last, last)
+        pace, last = np.where(overshot[:, None], pace / 2, np.minimum(pace * 1.5, 1)), standard
+        above = np.maximum(estimates[:, -1], 0)
+        target = above + np.log1p(np.maximum(estimates[:, -1] + step[:, -1] - above, -0.9))
+        step[:, -1] = np.where(above > 0, target - above, np.minimum(step[:, -1], 1 - estimates[:, -1]))
+        longest = np.abs(step[:, :-1]).max(axis=1, keepdims=True) / (table.marginal.stride / 2)
+        estimates = estimates + step * pace / np.maximum(longest, 1)
+    return Pooling(estimates, covariance, np.clip(_diagonal(kept), 0, 1), differs, settled)
+
+
+def _quadratics(table: Table, estimates: Array, covariance: Array) -> Quadratics:
+    noise = table.marginal.noise
+    at = np.column_stack([estimates[:, :-1], np.clip(estimates[:, -1], 0, 300)])
+    dispersion = noise * np.expm1(at[:, -1])
+    totals = table.totals(at[:, :-1], dispersion)
+    score, information = totals.gradient, totals.information.copy()
+    information[:, -1, :] = information[:, :, -1] = 0
+    if table.marginal.link == "logit":  # the one likelihood here that is not concave in its level
+        values, vectors = np.linalg.eigh(information[:, :-1, :-1])
+        information[:, :-1, :-1] = (vectors * np.abs(values)[:, None, :]) @ vectors.mT
+
+    # A small segment's observed information on the dispersion is too noisy to use, save to set the scale.
+    scale = dispersion + noise
+    rough = totals.sensitivity_squared / 2 * scale**2
+    if rough.any():
+        rows = np.divide(
+            totals.sensitivity**2, totals.sensitivity_squared, out=np.ones(len(at)), where=rough > 0
+        )
+        share = np.divide(rows, rough, out=np.zeros(len(at)), where=rough > 0) / rows[rough > 0].sum()
+        observed = totals.information[:, -1, -1] + np.minimum(score[:, -1], 0) * -2 / scale
+        calibration = np.clip(share @ (observed * scale**2), 0.1, 2)
+        # Fitting a segment's own coefficients uses up some of its rows, as in REML.
+        used = np.einsum("sij,sij->s", covariance[:, :-1, :-1], information[:, :-1, :-1])
+        used = np.clip(used, 0, np.minimum(rows, table.width))
+        score[:, -1] = (score[:, -1] + used * totals.sensitivity / rows / 2) * scale
+        information[:, -1, -1] = calibration * rough * np.maximum(1 - used / rows, 0.05)
+    return Quadratics(at, score, information)
+
+
+def _residuals(quadratics: Quadratics, spread: Array) -> Residuals:
+    at, score, information = quadratics
+    if at.shape[1] == 2:  # the matrices are diagonal, and a general inverse would take most of the time
+        damping = np.eye(2) / (1 + _diagonal(information) * spread)[:, None, :]
+    else:
+        damping = np.linalg.inv(np.eye(at.shape[1]) + information * spread[..., None, :])
+    precision = damping @ information
+    middle = np.median(at, axis=0)
+    pull = np.matvec(damping, score) + np.matvec(precision, at - middle)
+    centre_covariance = inverse(precision.sum(axis=0))
+    shift = centre_covariance @ pull.sum(axis=0)
+    return Residuals(middle + shift, centre_covariance, precision, pull - precision @ shift)
+
+
+def _better_spread(residuals: Residuals, spread: Array) -> Array:
+    """One step of Fisher scoring on the restricted likelihood of the variances, none of them negative."""
+    precision = residuals.precision
+    restricted = precision - precision @ residuals.centre_covariance @ precision
+    score = (residuals.pull**2 - _diagonal(restricted)).sum(axis=0)
+    information = (precision * restricted).sum(axis=0)
+    live = np.diag(information) > 1e-9 * (_diagonal(precision) ** 2).sum(axis=0)
+    size = np.sqrt(np.diag(information)[live])
+    better = np.zeros(len(spread))
+    if live.any():
+        values, vectors = np.linalg.eigh(information[live][:, live] / size / size[:, None])
+        roots = np.sqrt(np.maximum(values, 1e-3))
+        target = roots * (vectors.T @ (spread[live] * size)) + vectors.T @ (score[live] / size) / roots
+        better[live] = optimize.nnls(roots[:, None] * vectors.T, target)[0] / size
+    return better
+
+
+def _own_spreads(residuals: Residuals, spread: Array) -> tuple[Array, Array]:
+    """The variances for each segment, and which parameters differ beyond chance.
+
+    A slope that shows no sign of differing is shared. A segment far outside the others gets a variance
+    that fits it, so that a crowd of like segments cannot drag it in.
+    """
+    precision, squares = _diagonal(residuals.precision), residuals.pull**2
+    without = 1 / np.maximum(1 - spread * precision, 1e-9)  # undoes each parameter's own variance
+    excess = (squares * without**2 - precision * without).sum(axis=0)
+    chance = np.sqrt(2 * ((precision * without) ** 2).sum(axis=0))
+    differs = excess > (0.5 + np.sqrt(2 * np.log(len(spread)))) * chance
+    spread = spread * np.concatenate([[True], differs[1:-1], [True]])
+
+    known = np.where(precision > 0, precision, np.inf)
+    far = (1 + np.sqrt(2 * np.log(precision.size))) ** 2
+    extra = np.maximum(squares / known - far, 0) / known
+    return spread + extra, differs | extra.any(axis=0)
+
+
+def _diagonal(matrices: Array) -> Array:
+    return np.diagonal(matrices, axis1=-2, axis2=-1)
