@@ -1,0 +1,18 @@
+-- A new row's post_mean and post_sd under a stored gamma prior.
+create or replace macro score_poisson(analysis, segment, count, exposure, covariates := null) as list_transform(
+    [{
+        'priors': ebpipe_priors(analysis, 'poisson', segment, covariates),
+        'x': try_cast(count as double),
+        'e': try_cast(exposure as double)
+    }],
+    lambda r: case
+        when r.priors is not null and r.x between 0 and 2 ** 53 and r.x = floor(r.x)
+            and r.e between 0 and 1e150 and (r.e > 0 or r.x = 0)
+        then {
+            'post_mean': r.priors[1].mean * (1 + r.priors[1].spread * r.x)
+                / (1 + r.priors[1].spread * r.priors[1].mean * r.e),
+            'post_sd': r.priors[2].mean * sqrt(r.priors[2].spread * (1 + r.priors[2].spread * r.x))
+                / (1 + r.priors[2].spread * r.priors[2].mean * r.e)
+        }
+    end
+)[1]

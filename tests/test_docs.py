@@ -1,0 +1,72 @@
+"""Run each page's sh, python and sql blocks, in order, in a scratch folder that has a copy of examples/."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ebpipe.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = ["docs/guides/*.md", "docs/backtest.md", "docs/scoring.md", "docs/methods/auto.md"]
+FOUND = [page for pattern in PAGES for page in sorted(ROOT.glob(pattern))]
+BLOCK = re.compile(r"^```(sh|python|sql)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def each_page(test):
+    return pytest.mark.parametrize("page", FOUND, ids=lambda page: str(page.relative_to(ROOT)))(test)
+
+
+def run_shell(block, capsys):
+    for line in block.replace("\\\n", " ").splitlines():
+        words = shlex.split(line, comments=True)
+        if words[:2] == ["./run", "ebpipe"] and not {"|", ">", "&&"} & set(words):
+            status, said = main(words[2:]), capsys.readouterr().err
+            assert status == 0, f"{line}\n{said}"
+            assert "failed in R" not in said
+        else:
+            subprocess.run(
+                line.replace("./run ", f"{shlex.quote(str(ROOT / 'run'))} "), shell=True, check=True
+            )
+
+
+def run_query(block, capsys):
+    status, printed = main(["sql", "--format", "csv", "--", block]), capsys.readouterr()
+    assert status == 0, f"{block}\n{printed.err}"
+    _header, *rows = printed.out.splitlines()
+    assert any(row.strip(',"') for row in rows), f"This gives nothing:\n{block}"
+
+
+@each_page
+def test_the_blocks_run(page, tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    blocks, namespace = BLOCK.findall(page.read_text()), {}
+    assert blocks
+    for language, block in blocks:
+        capsys.readouterr()
+        if language == "python":
+            exec(compile(block, page, "exec"), namespace)
+        else:
+            {"sh": run_shell, "sql": run_query}[language](block, capsys)
+
+
+@each_page
+def test_the_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_examples_are_what_their_script_makes(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["make.py", str(tmp_path)])
+    runpy.run_path(str(ROOT / "examples" / "make.py"), run_name="__main__")
+    made, kept = (
+        {path.name: path.read_text() for path in folder.glob("*.csv")}
+        for folder in (tmp_path, ROOT / "examples")
+    )
+    assert made == kept
