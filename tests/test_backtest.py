@@ -154,8 +154,8 @@ def test_rescaling(table, factor):
 
 
 def test_many_segments_are_sampled_whole(table):
-    ours, *_ = scores(table.with_columns(shop=pl.int_range(N) // 10), "gamma_poisson", **COUNTS, by="shop")
-    assert ours["n"] == 1000
+    ours, *_ = scores(table.with_columns(shop=pl.int_range(N) // 5), "gamma_poisson", **COUNTS, by="shop")
+    assert ours["n"] == 2000
 
 
 @pytest.mark.parametrize("counts", [[3], [0, 9], [0] * 8, [2] * 8])

@@ -37,7 +37,8 @@ SCHEMA = pl.Schema(
     }
 )
 SHARE = 0.75  # of each observation goes to the refit: less flatters shrinkage, more leaves little to test on
-MOST_SEGMENTS = 100
+MOST_SEGMENTS = 40
+MOST_CONJUGATE_SEGMENTS = 400  # these are refitted all at once
 SIMULATIONS = 200_000  # shared among the rows, for their predictive intervals
 MOMENTS = ("post_mean", "post_sd")
 
@@ -86,7 +87,7 @@ def _trial(result: "Result") -> Trial:
 
 def _split(result: "Result", rng: np.random.Generator, notes: list[str]) -> Trial:
     spec, segments = result.spec, result.observations.segments
-    rows = _sample(segments, rng, notes)
+    rows = _sample(result, segments, rng, notes)
     kept, held_out = split(likelihood_of(segments.roles).take(rows), SHARE, rng)
     roles = vars(kept) | {f"later_{role}": values for role, values in vars(held_out).items()}
     sample = take(segments, rows, roles)
@@ -141,15 +142,16 @@ def _later_period(result: "Result", rng: np.random.Generator) -> Trial:
         joined = attach(table.lazy(), result.observed, outputs[names]).collect()
         roles |= {name: joined[name].to_numpy()[usable] for name in names}
     segments = take(replace(segments, roles=roles), np.flatnonzero(~bad))
-    rows = _sample(segments, rng, notes)
+    rows = _sample(result, segments, rng, notes)
     sample = take(
         segments, rows, {role: v[rows] for role, v in segments.roles.items() if role != "frequency"}
     )
     return Trial("later period", aggregate(sample), result.segment_fits, pool(first, units), notes)
 
 
-def _sample(segments: Segments, rng: np.random.Generator, notes: list[str]) -> Array:
-    rows = sample_units(segments, MOST_SEGMENTS, rng)
+def _sample(result: "Result", segments: Segments, rng: np.random.Generator, notes: list[str]) -> Array:
+    single = all(fit.model and fit.model.prior.size == 1 for fit in result.segment_fits)
+    rows = sample_units(segments, MOST_CONJUGATE_SEGMENTS if single else MOST_SEGMENTS, rng)
     if len(rows) < segments.units.sum():
         notes.append(f"A sample of {len(rows):,} of {segments.units.sum():,.0f} units.")
     return rows

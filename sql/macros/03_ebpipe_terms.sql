@@ -9,7 +9,7 @@ create or replace macro ebpipe_terms(given, covariates) as list_transform(covari
                 then [{'key': _c."column", 'value': (_cell.value ->> '$')::double}]
         end
         else list_transform(
-            [ebpipe_label(_cell.value ->> '$', if(json_type(_cell.value) = 'DOUBLE', 'DOUBLE', 'VARCHAR'))],
+            [ebpipe_label(_cell.value ->> '$', json_type(_cell.value))],
             lambda _label: case when _label in _c.levels then list_transform(
                 _c.levels, lambda _level: {'key': _c."column" || '=' || _level, 'value': (_level = _label)::double}
             ) end

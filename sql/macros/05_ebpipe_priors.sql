@@ -15,7 +15,7 @@ create or replace macro ebpipe_priors(analysis_name, wanted, segment_value, cova
     chosen as (
         select
             keyed.*,
-            if(own.analysis is null, pooled, own) as model,
+            case when own.analysis is null then pooled else own end as model,
             ebpipe_terms(_values, keyed.covariates) as terms
         from keyed
         left join conjugate_priors as own on own.analysis = keyed.analysis and own.labels = keyed.labels
@@ -39,21 +39,20 @@ create or replace macro ebpipe_priors(analysis_name, wanted, segment_value, cova
         when model.fitted is null or model.averaged is null
             then error('The prior of ' || analysis || ' is not conjugate. Use `ebpipe score`.')
         when design is null then [model.fitted, model.averaged]
-        else [
-            ebpipe_moved(model.fitted, likelihood, list_dot_product(model.regression.coefficients, design), 0),
-            if(
-                model.is_averaged,
-                ebpipe_moved(
-                    model.averaged,
-                    likelihood,
-                    list_dot_product(model.regression.averaged_coefficients, design),
-                    list_dot_product(list_prepend(1, design), list_transform(
-                        model.regression.covariance, lambda line: list_dot_product(line, list_prepend(1, design))
-                    ))
-                ),
-                ebpipe_moved(model.fitted, likelihood, list_dot_product(model.regression.coefficients, design), 0)
-            )
-        ]
+        when not model.is_averaged then [moved, moved]
+        else [moved, ebpipe_moved(
+            model.averaged,
+            likelihood,
+            list_dot_product(model.regression.averaged_coefficients, design),
+            list_dot_product(list_prepend(1, design), list_transform(
+                model.regression.covariance, lambda line: list_dot_product(line, list_prepend(1, design))
+            ))
+        )]
     end
-    from centred
+    from (
+        select
+            *,
+            ebpipe_moved(model.fitted, likelihood, list_dot_product(model.regression.coefficients, design), 0) as moved
+        from centred
+    )
 )
