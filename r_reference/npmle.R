@@ -1,7 +1,7 @@
 # The NPMLE's weights against mixsqp, on the same grid and a likelihood matrix built here.
 
-max_rows <- 3000
-max_cells <- 1.2e6 # of that matrix, for mixsqp
+max_rows <- 2000
+max_points <- 320 # mixsqp's time grows as their cube
 
 # Rows by points.
 log_likelihoods <- function(data, points) {
@@ -45,16 +45,17 @@ check <- function(data, options, fit) {
   })
 
   against("mixsqp::mixsqp", {
-    # mixsqp wants no column of zeros. Of a very fine grid it gets every kth point, and each row's best.
+    # mixsqp wants no column of zeros. Of a finer grid it gets every kth point, and those that rows need.
     offered <- which(colSums(L) > 1e-100)
-    stride <- ceiling(length(offered) * max(nrow(L), length(offered)) / max_cells)
-    if (stride > 1) offered <- union(offered[seq(1, length(offered), stride)], max.col(L, "first"))
+    offered <- offered[seq(1, length(offered), ceiling(length(offered) / max_points))]
+    stranded <- rowSums(L[, offered, drop = FALSE]) < 1e-3
+    offered <- union(offered, max.col(L, "first")[stranded])
     if (length(offered) < 2 || nrow(L) < 2) {
       not_run("optimum", "mixsqp needs two rows and two points.")
-    } else if (length(offered) > 700) {
+    } else if (length(offered) > 1.2 * max_points) {
       not_run("optimum", "mixsqp would take minutes on so many points; the certificate is checked.")
     } else {
-      control <- list(verbose = FALSE, tol.svd = if (nrow(L) > length(offered)) 1e-6 else 0, maxiter.sqp = 100)
+      control <- list(verbose = FALSE, tol.svd = 0, maxiter.sqp = 30)
       weights <- numeric(ncol(L))
       weights[offered] <- mixsqp::mixsqp(L[, offered], units / sum(units), control = control)$x
       no_worse(

@@ -1,0 +1,109 @@
+"""npmle against mixsqp, on the data that it was tuned on and on other shapes; and at scale."""
+
+import sys
+
+import numpy as np
+import polars as pl
+
+import ebpipe
+from benchmarks.harness import Timing, time_process, time_python, time_r
+
+MIXSQP = """
+    raw <- if (!is.null(d$count)) d$count / d$exposure else if (!is.null(d$trials)) d$successes / d$trials else d$estimate
+    logs <- vapply(seq(min(raw), max(raw), length.out = 300), function(theta) {
+      if (!is.null(d$count)) dpois(d$count, theta * d$exposure, log = TRUE)
+      else if (!is.null(d$trials)) dbinom(d$successes, d$trials, theta, log = TRUE)
+      else dnorm(d$estimate, theta, d$se, log = TRUE)
+    }, raw)
+    peaks <- logs[cbind(seq_along(raw), max.col(logs, "first"))]
+    L <- exp(logs - peaks)
+    sum(log(L %*% mixsqp::mixsqp(L, control = list(verbose = FALSE))$x) + peaks)
+"""
+
+
+def observations(shape, n):
+    """By default 80% zeros and 20% heavy-tailed effects, with standard errors from 0.5 to 2."""
+    random = np.random.default_rng(1)
+    theta = np.where(random.random(n) < 0.8, 0, 2 * random.standard_t(3, n))
+    se = random.uniform(0.5, 2, n)
+    match shape:
+        case "Poisson":
+            return {"count": random.poisson(se * random.gamma(2, 2, n)), "exposure": se}
+        case "binomial":
+            trials = random.integers(1, 60, n)
+            return {"successes": random.binomial(trials, random.beta(2, 5, n)), "trials": trials}
+        case "two far clusters":
+            theta = random.choice([-50, 50], n)
+        case "all null":
+            theta *= 0
+        case "se over four orders":
+            se = 10 ** random.uniform(-2, 2, n)
+        case "one outlier at 1e6":
+            theta[0] = 1e6
+    return {"estimate": theta + se * random.normal(size=n), "se": se}
+
+
+def fit(table, **options):
+    return ebpipe.fit(table, "npmle", **{role: role for role in table.columns}, **options)
+
+
+def against_mixsqp(shape, n, goal):
+    roles = observations(shape, n)
+    table = pl.DataFrame(roles)
+    seconds, fits = time_python(lambda: fit(table, grid=300).fits)
+    peer_seconds, peer = time_r(MIXSQP, ["mixsqp"], d=roles)
+    gain, gap = fits["log_likelihood"].item() - peer[0], fits["optimality_gap"].item()
+    job = f"`npmle` fit, {n:,} rows, 300 points, {shape}"
+    agrees = gain >= -1e-6 * n and gap <= 1e-6
+    return Timing(job, seconds, goal, "mixsqp", peer_seconds, agrees, f"log-likelihood {gain:+.2g}")
+
+
+def intervals():
+    table = pl.DataFrame(observations("sparse effects", 100_000))
+    seconds, _ = time_python(lambda: fit(table).rows)
+    plugin, _ = time_python(lambda: fit(table, intervals="plugin").rows)
+    note = f"{seconds / plugin:.1f} times the plug-in time"
+    return Timing("`npmle`, 100,000 rows with default intervals", seconds, "2 times plug-in", note=note)
+
+
+def segments():
+    roles, segment = observations("sparse effects", 10**6), np.repeat(np.arange(10_000), 100)
+    roles["estimate"] += np.random.default_rng(2).normal(size=10_000)[segment]
+    table = pl.DataFrame(roles | {"by": segment})
+    seconds, _ = time_python(lambda: fit(table).rows, repeats=1)
+    return Timing("`npmle`, 10,000 differing segments of 100 rows, with rows", seconds, "30 s")
+
+
+def ten_million():
+    seconds, memory = time_process([sys.executable, "-m", "benchmarks.npmle"])
+    job = "`npmle`, 1e7 rows with mean, sd and interval, whole process"
+    return Timing(job, seconds, "30 s and 2 GB", note=f"{memory:.2f} GB")
+
+
+def _job(name, *arguments):
+    def job():
+        return against_mixsqp(*arguments)
+
+    job.__name__ = name
+    return job
+
+
+OTHER_SHAPES = [
+    "two far clusters",
+    "all null",
+    "se over four orders",
+    "one outlier at 1e6",
+    "Poisson",
+    "binomial",
+]
+JOBS = [
+    _job("headline", "sparse effects", 100_000, "200x"),
+    _job("small", "sparse effects", 1000, "10x"),
+    *(_job("shapes", shape, 100_000, "") for shape in OTHER_SHAPES),
+    intervals,
+    segments,
+    ten_million,
+]
+
+if __name__ == "__main__":
+    print(fit(pl.DataFrame(observations("sparse effects", 10**7))).rows)
