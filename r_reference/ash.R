@@ -50,12 +50,14 @@ ashr_prior <- function(shape, mode, scales, weight) {
   )
 }
 
-# The mean of the rates that are no larger, over units.
+# The mean of the rates that are no larger, over units. Neighbours that are equal to rounding are tied.
 mean_up_to <- function(rate, w) {
-  vapply(rate, function(r) {
-    as_sure <- rate <= r * (1 + 1e-12)
-    if (any(w[as_sure] > 0)) weighted.mean(rate[as_sure], w[as_sure]) else r
-  }, 0)
+  by_rate <- order(rate)
+  rising <- rate[by_rate]
+  tie <- cumsum(c(TRUE, rising[-1] > utils::head(rising, -1) * (1 + 1e-12)))
+  units <- cumsum(tapply(w[by_rate], tie, sum))[tie]
+  total <- cumsum(tapply(w[by_rate] * rising, tie, sum))[tie]
+  ifelse(units > 0, total / units, rising)[order(by_rate)]
 }
 
 # Bayes' rule by quadrature for one row, on panels that end at the mode and at zero.
@@ -120,7 +122,9 @@ check_posterior <- function(fit, d, shape, mode, scales, weight) {
       r <- ashr::ash(d$x[rows], d$se[rows], df = df, g = g, fixg = TRUE)
       found <- list(mean = ashr::get_pm(r), sd = ashr::get_psd(r), lfsr = ashr::get_lfsr(r))
       if (mode == 0) found$lfdr <- ashr::get_lfdr(r)
-      compare_rows(fit, d, rows, found, 1e-5, "The same prior. ashr's sd is a difference of squares, which costs digits.")
+      scored <- is.finite(found$mean + found$sd) # a t's tail underflows there
+      reason <- "The same prior. ashr's sd is a difference of squares, which costs digits."
+      if (any(scored)) compare_rows(fit, d, rows[scored], lapply(found, `[`, scored), 1e-5, reason)
     }
   })
   if (!grepl("normal", shape) && any(used & scales != 0)) against("base R: quadrature", {
@@ -150,6 +154,9 @@ check <- function(data, options, fit) {
     log_likelihood(d, evidence, weight) + if (null_weight > 1) (null_weight - 1) * log(weight[1]) else 0
   }
   evidence <- log_evidence(d, shape, mode, scales)
+  relative <- exp(evidence - apply(evidence, 1, max))
+  # ashr needs two rows and one df, and stops if some component explains no row.
+  ashr_can_fit <- length(d$x) > 1 && length(unique(d$df)) < 2 && all(colSums(relative) > 1e-100)
   python <- objective(evidence, weight)
   slack <- 1e-6 * (sum(d$w) + null_weight) + 1e-12 * abs(python)
   certified <- "Python stops within 1e-6 a unit of the optimum."
@@ -159,7 +166,7 @@ check <- function(data, options, fit) {
   })
 
   if (identical(options$mode, "estimate")) against("ashr::ash", {
-    if (shape != "normal" || !is.null(options$grid) || any(d$w != 1) || length(d$x) > 2000 || diff(range(d$x)) == 0) {
+    if (shape != "normal" || !is.null(options$grid) || any(d$w != 1) || length(d$x) > 2000 || !ashr_can_fit || diff(range(d$x)) == 0) {
       not_run("mode", "ashr's search is comparable for normal components, its own grid and up to 2,000 single units.")
     } else {
       r <- ashr::ash(d$x, d$se, mixcompdist = "normal", mode = "estimate", nullweight = null_weight, outputlevel = 1)$fitted_g
@@ -182,17 +189,29 @@ check <- function(data, options, fit) {
       near <- tried[which.max(vapply(tried, best_at, 0))] + c(-1, 1) * diff(tried[1:2])
       no_worse("penalised log-likelihood", python, stats::optimize(best_at, near, maximum = TRUE)$objective, slack, certified)
     })
+  } else if (!ashr_can_fit) {
+    against("mixsqp::mixsqp", {
+      # The penalty is one more row, which only the point mass explains.
+      rows <- rbind(relative, scales == 0)
+      w <- c(d$w, null_weight - 1)
+      possible <- colSums(rows[w > 0, , drop = FALSE]) > 1e-100
+      theirs <- as.double(possible)
+      if (sum(possible) > 1) {
+        control <- list(verbose = FALSE, tol.svd = 0)
+        theirs[possible] <- mixsqp::mixsqp(rows[w > 0, possible, drop = FALSE], w[w > 0], control = control)$x
+      }
+      no_worse("penalised log-likelihood", python, objective(evidence, theirs), slack, certified)
+    })
   } else {
     against("ashr::ash", {
-      if (length(d$x) < 2 || length(unique(d$df)) > 1) {
-        not_run("penalised log-likelihood", "ashr needs two rows, and one df for all.")
-      } else {
-        g <- ashr_prior(shape, mode, scales, rep(1 / length(scales), length(scales)))
-        r <- ashr::ash(
-          d$x, d$se, df = d$df[1], g = g, weights = d$w, nullweight = null_weight, outputlevel = 1, pi_thresh = 0
-        )
-        no_worse("penalised log-likelihood", python, objective(evidence, r$fitted_g$pi), slack, certified)
-      }
+      r <- ashr::ash(
+        d$x, d$se,
+        df = d$df[1], mixcompdist = sub("_", "", shape), mixsd = scales[scales > 0], mode = mode,
+        weights = d$w, nullweight = null_weight, outputlevel = 1, pi_thresh = 0
+      )$fitted_g
+      r_scales <- switch(shape, normal = r$sd, uniform = r$b - mode, r$a + r$b - 2 * mode)
+      theirs <- objective(log_evidence(d, shape, mode, r_scales), r$pi)
+      no_worse("penalised log-likelihood", python, theirs, slack, certified)
     })
   }
 }

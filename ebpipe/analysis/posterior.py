@@ -12,7 +12,7 @@ from ebpipe.core.decisions import decide
 from ebpipe.core.fit import Model
 from ebpipe.core.likelihoods import Likelihood, likelihood_of
 from ebpipe.core.mixture import Mixture, update
-from ebpipe.core.quantiles import quantile
+from ebpipe.core.quantiles import quantiles
 from ebpipe.core.segments import Segments
 
 
@@ -78,7 +78,7 @@ def summarise(spec: Spec, batch: Batch) -> Columns:
         posterior = batch.posterior(rows) if batch.adjusted else plugin
         columns = {"post_mean": plugin.mean, "post_sd": posterior.sd}
         if settings.intervals != "none":
-            columns |= {"post_lower": quantile(posterior, tail), "post_upper": quantile(posterior, 1 - tail)}
+            columns["post_lower"], columns["post_upper"] = quantiles(posterior, [tail, 1 - tail])
         if batch.adjusted:  # at a boundary the fitted prior's mean can lie just outside
             columns["post_lower"] = np.minimum(columns["post_lower"], plugin.mean)
             columns["post_upper"] = np.maximum(columns["post_upper"], plugin.mean)

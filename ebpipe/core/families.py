@@ -21,6 +21,7 @@ L = TypeVar("L", bound=Likelihood)
 
 class Family(ABC):
     name: ClassVar[str]  # as stored in the `priors` view
+    __match_args__: ClassVar[tuple[str, ...]]  # a dataclass's fields
 
     @abstractmethod
     def moments(self) -> tuple[Array, Array]:
@@ -53,6 +54,18 @@ class Family(ABC):
         """Each component's posterior for each observation."""
         raise self.mismatch(data)
 
+    def updated(self, data: Likelihood) -> tuple[Array, "Family"]:
+        """`log_evidence` and `given`, for a family in which they share their work."""
+        return self.log_evidence(data), self.given(data)
+
+    def moments_under(self, weights: Array) -> tuple[Array, Array]:
+        """`moments`, which need be no more than finite where the weight is next to nothing."""
+        return self.moments()
+
+    def in_order(self) -> bool:
+        """Whether each component is known to lie wholly at or above the one before, or is padding."""
+        return False
+
     def is_point(self) -> Array:
         """Where a component is a point mass."""
         return self.moments()[1] == 0
@@ -62,7 +75,7 @@ class Family(ABC):
         raise InputError(f"A {self.name} prior cannot be rescaled.")
 
     def map(self, function: Callable[[Array], Array]) -> Self:
-        return type(self)(**{name: function(values) for name, values in vars(self).items()})
+        return type(self)(*(function(getattr(self, name)) for name in self.__match_args__))
 
     def select(self, components: Array) -> Self:
         return self.map(lambda values: values if len(values) == 1 else values[components])
@@ -106,6 +119,9 @@ class Atoms(Family):
 
     def given(self, data: Likelihood) -> Self:
         return self
+
+    def in_order(self) -> bool:
+        return True
 
     def scaled(self, factor: Array) -> Self:
         return self.map(lambda at: at * factor)

@@ -67,7 +67,7 @@ class Mixture:
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:
-        means, variances = self.components.moments()
+        means, variances = self.components.moments_under(self.weights)
         mean = self.average(means)
         spread = means - mean
         spread *= spread
@@ -102,23 +102,26 @@ class Mixture:
 
 def update(prior: Mixture, data: Likelihood) -> Mixture:
     """Bayes' rule: each row's posterior. It holds components × rows cells, so give it a block of rows."""
-    weights = prior.weights if prior.size == 1 else _weigh(prior, data)[0]
-    return Mixture(weights, prior.components.given(data))
+    if prior.size == 1:
+        return Mixture(prior.weights, prior.components.given(data))
+    log_evidence, components = prior.components.updated(data)
+    return Mixture(_weigh(prior.weights, log_evidence)[0], components)
 
 
 def log_marginal(prior: Mixture, data: Likelihood) -> Array:
     """The log density of each observation, with θ integrated out."""
 
     def block(rows: slice) -> dict[str, Array]:
-        return {"log_density": _weigh(prior.take(rows), data.take(rows))[1]}
+        part = prior.take(rows)
+        return {"log_density": _weigh(part.weights, part.components.log_evidence(data.take(rows)))[1]}
 
     return map_blocks(block, len(data), prior.size)["log_density"]
 
 
-def _weigh(prior: Mixture, data: Likelihood) -> tuple[Array, Array]:
+def _weigh(weights: Array, log_evidence: Array) -> tuple[Array, Array]:
     """Posterior weights and the log marginal. The weights are NaN for a row that the prior rules out."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        joint = prior.components.log_evidence(data) + np.log(prior.weights)
+        joint = log_evidence + np.log(weights)
         peak = np.maximum(joint.max(axis=0), np.finfo(float).min)
         joint -= peak
         np.exp(joint, out=joint)

@@ -7,7 +7,6 @@ from scipy import special
 
 from ebpipe.core.arrays import Array
 from ebpipe.core.expansions import Expansion, expansion_of, halley
-from ebpipe.core.families import Atoms
 from ebpipe.core.mixture import Mixture
 
 NEGLIGIBLE = 1e-16  # a component with no more weight than this in any row cannot move a cdf
@@ -32,8 +31,8 @@ def quantiles(mixture: Mixture, levels: Sequence[float]) -> list[Array]:
     """
     if mixture.size == 1:
         return [mixture.components.quantile(q)[0] for q in levels]
-    if isinstance(mixture.components, Atoms):
-        return _of_atoms(mixture.weights, mixture.components.at, levels)
+    if mixture.components.in_order():
+        return _of_ordered(mixture, levels)
     points = mixture.components.is_point()
     if points.any():
         return _beside_points(mixture, points, levels)
@@ -41,12 +40,23 @@ def quantiles(mixture: Mixture, levels: Sequence[float]) -> list[Array]:
     return [_of_smooth(smooth, np.array([q])) for q in levels]
 
 
-def _of_atoms(weights: Array, at: Array, levels: Sequence[float]) -> list[Array]:
-    through = weights.copy()
+def _of_ordered(mixture: Mixture, levels: Sequence[float]) -> list[Array]:
+    """The weights say which component holds the quantile."""
+    through = mixture.weights.copy()
     for k in range(1, len(through)):  # several times faster than cumsum down columns
         through[k] += through[k - 1]
-    indices = [(through[:-1] < q * through[-1]).sum(axis=0, dtype=np.int32) for q in levels]
-    return [np.take_along_axis(at, index[None], axis=0)[0] + 0 * through[-1] for index in indices]
+
+    def solve(q: float) -> Array:
+        goal = q * through[-1]
+        index = (through[:-1] < goal).sum(axis=0, dtype=np.int32, keepdims=True)
+
+        def pick(values: Array) -> Array:
+            return values if len(values) == 1 else np.take_along_axis(values, index, axis=0)
+
+        level = np.clip(1 - (pick(through) - goal) / pick(mixture.weights), 0, 1)
+        return (mixture.components.map(pick).quantile(level) + 0 * level)[0]
+
+    return [solve(q) for q in levels]
 
 
 def _beside_points(mixture: Mixture, points: Array, levels: Sequence[float]) -> list[Array]:

@@ -22,7 +22,8 @@ EXACT_UNITS = 2000  # past this many units, searches and the averaged prior work
 SPREAD_UNITS = 2.0  # the Dirichlet hyperprior of the averaged prior is worth this many units
 NULL_UNITS = 0.25  # and this many more on the point mass
 SLAB_UNITS = 8.0  # the same for one slab, against one unit on the point mass
-MERGED_OCTAVES = 1.5  # normals this near in scale become one in the averaged prior
+SLIGHT = 0.01  # with many units, the averaged prior drops scales this light that the fit does not use
+MERGED_OCTAVES = 1.0  # normals this near in scale become one in the averaged prior
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,10 @@ class ScaleMixture:
 
     def prior(self, weights: Array) -> Mixture:
         used = weights > 0
-        return Mixture(weights[used, None], self.components.select(used))
+        components = self.components.select(used)
+        if isinstance(components, Uniforms):
+            return components.as_histogram(weights[used])
+        return Mixture(weights[used, None], components)
 
     def compact_prior(self, weights: Array, least_se: float, mode_variance: float = 0.0) -> Mixture:
         """Nearly the same prior with fewer components, widened by the doubt about its mode."""
@@ -61,7 +65,7 @@ class ScaleMixture:
         if self.shape == "half_uniform":
             lower, upper = vars(self.components).values()
             reach = np.sqrt(3 * mode_variance)
-            return Mixture(weights[:, None], Uniforms(lower - reach, upper + reach))
+            return Uniforms(lower - reach, upper + reach).as_histogram(weights)
         unit_variance = replace(self, scales=np.ones(1)).components.moments()[1][0, 0]
         return replace(self, scales=np.sqrt(squares + mode_variance / unit_variance)).prior(weights)
 
@@ -185,6 +189,18 @@ class Problem:
         if self.has_one_slab:
             return self.rough._averaged_slab(family, counts, fitted_null)
         return solve_binned(family.components, self.rough.bins, pseudo_counts=counts).weights
+
+    def averaged_prior(self, fitted: ScaleMixture, fitted_weights: Array, *, estimated_mode: bool) -> Mixture:
+        family = self.widened(fitted)
+        weights = self.averaged(family, fitted_weights[0])
+        if self.rough is not self and not self.has_one_slab:  # each scale costs time on every row
+            kept = np.union1d(family.scales[weights > SLIGHT], fitted.scales[fitted_weights > 0])
+            family = replace(
+                family, scales=np.append(0, kept[kept != 0]) if kept.any() else family.scales[:2]
+            )
+            weights = self.averaged(family, fitted_weights[0])
+        doubt = self.mode_variance(family.prior(weights)) if estimated_mode else 0.0
+        return family.compact_prior(weights, self.data.se.min(), doubt)
 
     def _averaged_slab(self, family: ScaleMixture, belief: Array, fitted_null: float) -> Array:
         """By quadrature over the slab's scale and its share, whose hyperprior is Beta(SLAB_UNITS, 1)."""

@@ -10,6 +10,7 @@ from scipy import special
 from ebpipe.core.arrays import Array
 from ebpipe.core.families import Family
 from ebpipe.core.likelihoods import Likelihood, Normal, StudentT
+from ebpipe.core.mixture import Mixture
 from ebpipe.core.truncated import Truncated, TruncatedNormals, TruncatedTs
 
 
@@ -40,8 +41,11 @@ class Uniforms(Family):
         return self.cdf(x) * (self.lower + np.clip(x, self.lower, self.upper)) / 2
 
     def log_evidence(self, data: Likelihood) -> Array:
-        spread = self.given(data).log_mass() - np.log(self._width)
-        return _at_points(spread, self.is_point(), data, self.lower)
+        return self.updated(data)[0]
+
+    def updated(self, data: Likelihood) -> tuple[Array, Truncated]:
+        cut = self.given(data)
+        return _at_points(cut.log_mass - np.log(self._width), self.is_point(), data, self.lower), cut
 
     def given(self, data: Likelihood) -> Truncated:
         if isinstance(data, StudentT):
@@ -51,6 +55,16 @@ class Uniforms(Family):
 
     def scaled(self, factor: Array) -> Self:
         return self.map(lambda ends: ends * factor)
+
+    def as_histogram(self, weights: Array) -> Mixture:
+        """The same single distribution in pieces that do not overlap, where a quantile takes no search."""
+        lower, upper, points = self.lower[:, 0], self.upper[:, 0], self.is_point()[:, 0]
+        edges = np.union1d(lower, upper)
+        covers = (self.lower <= edges[:-1]) & (edges[1:] <= self.upper)
+        masses = np.append(weights[points], (weights / self._width[:, 0]) @ covers * np.diff(edges))
+        lower, upper = np.append(lower[points], edges[:-1]), np.append(upper[points], edges[1:])
+        order = np.lexsort((upper, lower))[:, None]
+        return Mixture(masses[order], Uniforms(lower[order], upper[order]))
 
     @property
     def _width(self) -> Array:

@@ -79,13 +79,7 @@ def ash(
     problem = _problem(data, units, components, null_weight, grid)
     family = problem.family(problem.best_mode() if mode == "estimate" else float(mode))
     solution, _ = problem.solve(family)
-
-    def average() -> Mixture:
-        wide = problem.widened(family)
-        weights = problem.averaged(wide, solution.weights[0])
-        doubt = problem.mode_variance(wide.prior(weights)) if mode == "estimate" else 0.0
-        return wide.compact_prior(weights, problem.data.se.min(), doubt)
-
+    average = partial(problem.averaged_prior, family, solution.weights, estimated_mode=mode == "estimate")
     model = Model(family.prior(solution.weights), average, se_power)
     fit = _described(family, solution, model, float(np.sum(units * log_jacobian)))
     notes = [fit.note, "With df the components are uniform." if problem.shape != components else None]

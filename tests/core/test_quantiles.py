@@ -33,6 +33,9 @@ FAMILIES = {
     "uniforms": lambda rng: Uniforms(-spread(rng, -2, 2), spread(rng, -2, 2)),
     "cut normals": lambda rng: posterior(rng, Mixture.of(Uniforms, lower=-SCALES, upper=SCALES)),
     "cut ts": lambda rng: posterior(rng, Mixture.of(Uniforms, lower=0, upper=SCALES), 3),
+    "cut in order": lambda rng: posterior(
+        rng, Mixture.of(Uniforms, lower=[-9, -1, 0, 0, 2], upper=[-1, 0, 0, 2, 99])
+    ),
     "spliced": lambda rng: posterior(rng, Mixture.of(Laplaces, mean=1, scale=SCALES)),
     "atoms": lambda rng: Atoms(np.sort(rng.normal(size=SHAPE), axis=0)),
 }
