@@ -10,6 +10,8 @@ from ebpipe.core.conjugate.optimiser import Optimum, inverse, profile, total_var
 
 NODES = 24
 QUADRATIC_BELOW = 0.1  # with this sd of log(total variance), a quadratic serves for the log-likelihood
+# Too narrow a prior loses more coverage than too wide a one gains, so the dispersion is taken this many
+# posterior standard deviations above its mean. Set by simulation, for coverage nearest to nominal.
 MARGIN = 0.6
 
 
@@ -23,7 +25,7 @@ def average(table: Table, optimum: Optimum, *, restrained: bool) -> Average:
     """Integrate the coefficients out by Laplace's method, and the dispersion by quadrature.
 
     The hyperprior is flat on the coefficients, or weak if `restrained`, and half-Cauchy on √dispersion
-    (Gelman 2006). The result has the posterior mean of a typical observation's total sd.
+    (Gelman 2006). The posterior is summarised on the scale of log(dispersion + noise).
     """
     marginal, totals, best = table.marginal, optimum.totals, optimum.dispersion
     scale = total_variance(table, totals, best)
