@@ -89,9 +89,9 @@ check <- function(data, options, fit) {
       "penalised log-likelihood", -objective(alpha), -objective(utils::tail(theirs$mle, ncol(Q))),
       1e-6 + 1e-9 * size, "Both optimisers stop on a small relative change."
     )
-    varying <- length(constant) + seq_along(alpha)
     at_ours <- tryCatch(theirs$statsFunction(ours), simpleError = function(e) NULL)
-    if (is.null(at_ours) || !all(is.finite(at_ours$mat[, "SE.g"])) || rcond(at_ours$cov[varying, varying, drop = FALSE]) < 1e-12) {
+    singular <- is.null(at_ours) || !all(is.finite(at_ours$cov)) || (options$penalty == 0 && rcond(at_ours$cov) < 1e-11)
+    if (singular || all(alpha == 0)) {
       return(not_run("standard errors", "At the penalty's kink, or with singular information, there are none."))
     }
     inverse <- "The same formula at the same coefficients, through an ill-conditioned inverse."

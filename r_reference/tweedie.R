@@ -35,7 +35,7 @@ group_posterior <- function(x, units, bins, at, counts) {
     observed = observed, fitted = model$fitted.values, mean = mean,
     sd = sqrt(pmax(slope, sqrt(2 / sum(units))) * if (counts) mean else 1),
     # Where a fitted count runs to 0 the coefficients run to infinity, and each side stops somewhere else.
-    settled = model$converged && !anyNA(model$coefficients) && sum(observed > 0) > length(model$coefficients)
+    settled = model$converged && !anyNA(model$coefficients) && sum(observed > 0) >= length(model$coefficients)
   )
 }
 
@@ -80,6 +80,7 @@ check <- function(data, options, fit) {
       agree("bin counts", python$observed, r$observed, 0, "Whole numbers.", 1)
       agree("fitted counts", python$fitted, r$fitted, 1e-4, "Both stop on a small change in deviance.", sqrt(r$fitted + 1))
     }
+    if (!any(compared)) return(invisible())
     numerical <- "R's derivatives are finite differences. Measured in standard errors."
     size <- (noise(x) + 1e-9 * abs(x))[compared]
     agree("post_mean", fit$columns$post_mean[compared] / unit, mean[compared], 1e-3, numerical, size)

@@ -15,9 +15,10 @@ from ebpipe.core.likelihoods import Likelihood, Poisson
 
 KEPT_CELLS = 2**24  # a larger likelihood matrix is worked out afresh in each pass, a block at a time
 FEW_ROWS = 5000  # past this, merged rows give the start and weigh the draws
+FEW_UNITS, STEEP = 500, 10.0  # under this many, a second start has this range of log g
 TOLERANCE = 1e-13  # of the gain that Newton's step promises, relative to the objective
 DRAWS = 256
-DISCOUNT = 20.0  # in units; set by simulating the coverage of intervals
+DISCOUNT = 5.5  # set by simulating the coverage of intervals
 TINY = 1e-300
 
 
@@ -123,10 +124,22 @@ class Problem:
 
 
 def minimise(problem: Problem, start: Array | None = None) -> tuple[Point, bool]:
-    """Newton's steps with backtracking. Gives the optimum, and whether they converged."""
+    """The optimum, and whether the search converged."""
     if len(problem.data) > FEW_ROWS and len(problem.rough.data) < len(problem.data) / 2:
         start = minimise(problem.rough, start)[0].alpha
-    point = problem.at(np.zeros(problem.basis.shape[1]) if start is None else start)
+    if start is not None:
+        return _descend(problem, problem.at(start))
+    flat = problem.at(np.zeros(problem.basis.shape[1]))
+    tilt = np.ptp(problem.basis @ flat.gradient)
+    if problem.units.sum() >= FEW_UNITS or tilt < 1e-9:
+        return _descend(problem, flat)
+    # The objective is not convex: with little data a steep prior may beat the optimum near the flat one.
+    near, far = _descend(problem, flat), _descend(problem, problem.at(-flat.gradient * STEEP / tilt))
+    return far if far[0].objective < near[0].objective - 1e-8 else near
+
+
+def _descend(problem: Problem, point: Point) -> tuple[Point, bool]:
+    """Newton's steps with backtracking."""
     for _ in range(500):
         gradient = point.gradient
         if problem.penalty and not point.alpha.any():
@@ -172,7 +185,7 @@ def averaged(problem: Problem, point: Point) -> Array:
     size = len(point.alpha)
     rough = problem.rough if len(problem.data) > FEW_ROWS else problem
     # Each unit helped to fit the prior that it is then judged by, which matters when they are few.
-    temper = 1 / (1 + DISCOUNT / problem.units.sum())
+    temper = 1 / (1 + DISCOUNT / np.sqrt(problem.units.sum()))
     centred = problem.basis - problem.basis.mean(axis=0)
     # The kink's own curvature says little of the spread: a normal with the penalty's variance stands in.
     precision = temper * (point.hessian - problem.penalty_derivatives(point.alpha)[1])

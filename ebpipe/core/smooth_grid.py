@@ -15,6 +15,7 @@ from ebpipe.core.splines import natural_spline
 
 FEWEST_POINTS, AMPLE_POINTS, MOST_POINTS = 100, 500, 4000
 REACH = 3.5  # posterior standard deviations that the grid covers on each side of a row
+OUTLYING = 10.0  # typical deviations past which a row adds no more to the spread
 FURTHEST_NOISE = 6.0  # standard errors past which an estimate is taken at its word
 # The change in log g, as a root mean square, that costs one unit of penalty. Set by simulation.
 CONJUGATE_SCALE, SPLINE_SCALE = 3.0, 0.5
@@ -94,7 +95,8 @@ def _rough_posteriors(value: Array, width: Array, units: Array, pooled: float) -
     centre = median + np.clip(pooled - median, -unit, unit)
     offset, width = (value - centre) / unit, width / unit
     weight = units / np.maximum(width, 1) ** 4
-    variance = max(np.average(offset**2 - width**2, weights=weight), 0) + 2 * np.sqrt(2 / weight.sum())
+    tamed = np.minimum(np.abs(offset), OUTLYING * np.hypot(width, _quantile(np.abs(offset), units, 0.5)))
+    variance = max(np.average(tamed**2 - width**2, weights=weight), 0) + 2 * np.sqrt(2 / weight.sum())
     # A noisy row's estimate strays far from any true value: draw it in to where a precise row's would be.
     drawn_in = offset * np.minimum(np.sqrt((variance + 1) / (variance + width**2)), 1)
     place = np.clip(drawn_in, offset - FURTHEST_NOISE * width, offset + FURTHEST_NOISE * width)

@@ -22,7 +22,8 @@ from ebpipe.core.splines import natural_spline, polynomial
 
 MOST_FUNCTIONS = 50
 MOST_COUNTS = 2000  # the longest table of counts that is listed in full
-STANDS_ALONE = 0.02  # a segment that would lean less than this gets a grid of its own
+ATOM_SCALE = 30.0  # all but frees the atom from the penalty, or a narrow peak would take its mass
+STANDS_ALONE = 0.1  # a segment that would lean less than this gets a grid of its own
 
 BasisOption = Literal["spline", "polynomial"] | Sequence[Sequence[float]]
 
@@ -102,12 +103,13 @@ def g_model(
     require(theta.ndim == 1 and 2 <= len(theta) <= MOST_POINTS, f"grid needs 2 to {MOST_POINTS:,} points.")
     _check_support(theta, data, zero_truncated)
     if layout and isinstance(basis, str) and basis == "spline":
-        functions = layout.spline(degree or int(np.clip(np.log(units.sum()), 5, min(10, len(theta) - 3))))
+        supported = min(np.log(units.sum()), len(np.unique(data.raw)) / 3, len(theta) - 3)
+        functions = layout.spline(degree or int(np.clip(supported, 5, 10)))
     else:
         functions = _functions(theta, basis, degree or 5)
     if atom is not None:
         _check_support(np.array([atom]), data, zero_truncated)
-        theta, functions = _with_atom(theta, functions, atom)
+        theta, functions = _with_atom(theta, functions, atom, ATOM_SCALE if layout else 1.0)
 
     problem = Problem(data, units, theta, functions, penalty, zero_truncated)
     fit = _report(problem, *minimise(problem), basis, atom, max_count)
@@ -156,6 +158,7 @@ def fit_segments(
     # The scores sum to nothing over the segments, which takes a share of each one's variance.
     share, usable = sizes / sizes.sum(), sizes > 0
     found = np.sum(excess[usable] / sizes[usable] + share[usable] * np.trace(worth))
+    found -= np.sqrt(2 * signal * (usable.sum() - 1))  # one standard error, in favour of pooling
     expected = signal * np.sum(np.maximum(sizes - 1, 0) * (1 - share))
     borrowed = min(expected / found, sizes.sum()) if found > 0 and expected > 0 else sizes.sum()
 
@@ -205,7 +208,7 @@ def _check_support(theta: Array, data: Likelihood, zero_truncated: bool) -> None
         require(theta[0] > 0 or not zero_truncated, "With zero_truncated, grid and atom must be positive.")
 
 
-def _with_atom(theta: Array, functions: Array, atom: float) -> tuple[Array, Array]:
+def _with_atom(theta: Array, functions: Array, atom: float, scale: float) -> tuple[Array, Array]:
     """Put the atom on the grid, if it is not there already, and its indicator in the basis."""
     place = np.abs(theta - atom).argmin()
     if abs(theta[place] - atom) > 1e-6 * np.diff(theta).min():
@@ -213,7 +216,7 @@ def _with_atom(theta: Array, functions: Array, atom: float) -> tuple[Array, Arra
         functions = np.insert(functions, place, [np.interp(atom, theta, f) for f in functions.T], axis=0)
         theta = np.insert(theta, place, atom)
     indicator = np.arange(len(theta)) == place
-    return np.where(indicator, atom, theta), np.column_stack([indicator, functions])
+    return np.where(indicator, atom, theta), np.column_stack([scale * indicator, functions])
 
 
 def _functions(theta: Array, basis: BasisOption, degree: int) -> Array:

@@ -16,7 +16,7 @@ from ebpipe.core.splines import Basis, natural_spline, polynomial
 
 # Distances are in standard errors.
 GAP = 4.0  # rows this far apart say next to nothing about one another
-MARGIN = np.sqrt(4.1)  # of empty bins each side of a group; irrational, to keep rounded data off the edges
+MARGIN = np.sqrt(4.1)  # of empty bins beside a group; irrational, to keep rounded data off the edges
 CELL = 0.05  # the narrowest bin
 MOST_CELLS, BINS = 100_001, 101  # odd, so that no edge lies on a centre of symmetry
 FEWEST_UNITS, SMALLEST_SHARE = 10, 0.005  # a smaller group is left as it is
