@@ -101,6 +101,21 @@ check <- function(data, options, fit) {
       not_run("published post_sd", "The adjusted posterior has no closed form here; the plug-in one is checked.")
     } else {
       agree("published post_sd", fit$columns$post_sd, posterior$sd, 1e-7, rounding, size + posterior$sd)
+      tail <- (1 - options$level) / 2
+      for (end in intersect(c("post_lower", "post_upper"), names(fit$columns))) {
+        at <- fit$columns[[end]]
+        wanted <- if (end == "post_lower") tail else 1 - tail
+        # At a point mass the cdf jumps over the level, so look to both sides.
+        nudge <- 1e-9 * abs(at) + 1e-12 * size + 1e-300
+        reached <- pmin(pmax(wanted, posterior$cdf(at - nudge)), posterior$cdf(at + nudge))
+        free <- which(at != fit$columns$post_mean) # else the interval was stretched to hold the mean
+        if (length(free)) {
+          agree(
+            paste("probability below published", end), rep(wanted, length(free)), reached[free], 1e-6,
+            "Quantiles are found by iteration; this is absolute, in probability.", 1
+          )
+        }
+      }
       if (!is.null(options$threshold)) {
         agree("published prob_above", fit$columns$prob_above, 1 - posterior$cdf(options$threshold), 1e-7, rounding, 1)
       }

@@ -61,8 +61,10 @@ def encode(table: pl.DataFrame, covariates: Sequence[Covariate]) -> tuple[Column
 
 
 def _is_numeric(column: pl.Series) -> bool:
-    """Numbers, or numbers with a stray word. Text that is all digits, such as 007, is a code."""
+    """Numbers, also where a stray word has kept them text. Codes such as 007, or 1 to 9 and X, are not."""
     if column.dtype != pl.String:
         return column.dtype.is_numeric()
-    words = pl.select(is_unreadable(pl.lit(column.unique()), column.dtype).mean()).item()
-    return bool(words) and words < 0.1
+    distinct = column.unique().drop_nulls()
+    words = pl.select(is_unreadable(pl.lit(distinct), pl.String()).sum()).item()
+    is_measured = distinct.str.contains(r"^\s*-?\d*\.\d").any() or (words and len(distinct) > 20)
+    return bool(is_measured) and words <= len(distinct) / 10
