@@ -1,41 +1,64 @@
 """The flow: a project's run, with each step a Prefect task."""
 
-from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from prefect import flow, task
-from prefect.cache_policies import NO_CACHE
-from prefect.states import State
-from prefect.utilities.annotations import opaque
+from prefect import flow
+from prefect.artifacts import create_markdown_artifact
 
-from ebpipe.pipeline.project import load_project
-from ebpipe.pipeline.run import Run, Steps, run_project
-from ebpipe.warehouse.database import Warehouse
-
-STEPS = ("ingest", "aggregate", "estimate", "validate", "publish")
-
-
-def is_passing(_task: object, _run: object, state: State) -> bool:
-    """Whether a fault may clear by itself, as a file in mid-write or a mount that is away does."""
-    return isinstance(state.result(raise_on_failure=False), OSError)
+from ebpipe.core.errors import require
+from ebpipe.flows.server import leaving_no_process, prefect_api
+from ebpipe.flows.summary import markdown
+from ebpipe.flows.tasks import as_task
+from ebpipe.pipeline.project import Project, load_project
+from ebpipe.pipeline.run import Run, Steps, log, run_project
+from ebpipe.warehouse.database import Warehouse, check_usable
 
 
-def as_task(name: str) -> Callable[..., Any]:
-    wrapped = task(
-        getattr(Steps(), name),
-        name=name,
-        cache_policy=NO_CACHE,
-        persist_result=False,
-        retries=2,
-        retry_delay_seconds=[1, 5],
-        retry_condition_fn=is_passing,
-    )
-    # Opaque, or Prefect would search every argument for futures.
-    return lambda *arguments: wrapped(*map(opaque, arguments))
+class RunFailed(Exception):
+    """Marks the flow run as failed. What did not fail has been published."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.run = run
+
+    def __str__(self) -> str:
+        return "; ".join(
+            f"{o.name}: {o.message}" for o in self.run.outcomes if o.kind in ("failed", "rejected")
+        )
 
 
 @flow(name="ebpipe", persist_result=False)
+def project_flow(config: str, warehouse: str, command: str = "run") -> Run:
+    """Ingest, aggregate, estimate, validate and publish the project that `config` describes."""
+    project = load_project(Path(config))
+    run = run_project(project, Warehouse(Path(warehouse)), command, steps_of(project))
+    try:
+        create_markdown_artifact(markdown(run), key="ebpipe-summary", description=f"Run {run.run_id}")
+    except Exception as error:  # the results are published, with or without it
+        log.warning("Prefect did not take the run's summary: %s", error)
+    if run.failed:
+        raise RunFailed(run)
+    return run
+
+
 def pipeline(config: str, warehouse: str, command: str = "run") -> Run:
-    steps = Steps(**{name: as_task(name) for name in STEPS})
-    return run_project(load_project(Path(config)), Warehouse(Path(warehouse)), command, steps)
+    """Run the flow once, on a temporary server unless the user has one."""
+    check_usable(Warehouse(Path(warehouse)))
+    with leaving_no_process(), prefect_api():
+        try:
+            return project_flow(config, warehouse, command)
+        except RunFailed as failed:
+            return failed.run
+
+
+def steps_of(project: Project) -> Steps:
+    tasks: dict[str, Any] = {name: as_task(step, name) for name, step in vars(Steps()).items() if step}
+    if cluster := project.operation.dask:
+        require(find_spec("prefect_dask"), "The dask key needs prefect-dask: pip install 'ebpipe[dask]'.")
+        from ebpipe.flows.cluster import on_dask
+
+        tasks["each"] = partial(on_dask, cluster)
+    return Steps(**tasks)

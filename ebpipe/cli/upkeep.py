@@ -1,1 +1,72 @@
 """The commands that look after a warehouse: `serve`, `status`, `export` and `prune`."""
+
+import os
+from argparse import Namespace
+
+from ebpipe.cli.console import aligned, say
+from ebpipe.warehouse import export as exporting
+from ebpipe.warehouse.database import Warehouse, reading
+
+UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
+
+
+def serve(arguments: Namespace) -> None:
+    from ebpipe.pipeline.project import load_project
+
+    load_project(arguments.config)  # a mistake shows at once, not after Prefect has started
+    if arguments.debug:
+        os.environ.setdefault("PREFECT_LOGGING_LEVEL", "DEBUG")
+    from ebpipe.flows.schedule import serve_project
+
+    serve_project(arguments.config.resolve(), Warehouse(arguments.warehouse), say)
+
+
+def status(arguments: Namespace) -> None:
+    with reading(Warehouse(arguments.warehouse)) as connection:
+        rows = connection.execute(
+            "select analysis, method, n_rows, outcome, epoch(now()) - epoch(last_run_at), "
+            "epoch(now()) - epoch(fitted_at), checks_failed, checks_unfinished, checks_passed, message "
+            "from main.status"
+        ).fetchall()
+    header = ["analysis", "method", "rows", "last run", "outcome", "published fit", "checks against R"]
+    table = [
+        [name, method, n_rows, _age(ran), outcome, _age(fitted), _checks(*counts)]
+        for name, method, n_rows, outcome, ran, fitted, *counts, _ in rows
+    ]
+    print(aligned(header, table))
+    for name, *_, message in rows:
+        if message:
+            say(f"{name}: {message}")
+
+
+def export(arguments: Namespace) -> None:
+    exporting.export(Warehouse(arguments.warehouse), arguments.file)
+    say(f"Wrote {arguments.file} ({_size(arguments.file.expanduser().stat().st_size)}).")
+    if (stem := arguments.file.name.partition(".")[0].lower()) in exporting.SCHEMAS:
+        say(f"DuckDB names a database after its file, so write {stem}.{stem}.<name>, or rename the file.")
+
+
+def prune(arguments: Namespace) -> None:
+    from ebpipe.warehouse import prune as pruning
+
+    pruned = pruning.prune(Warehouse(arguments.warehouse), arguments.keep)
+    say(
+        f"Deleted {pruned.fits:,} old fit{'s' * (pruned.fits != 1)} and {_size(pruned.freed_bytes)} of files."
+    )
+    if pruned.spared_bytes:
+        say(f"An open reader needs another {_size(pruned.spared_bytes)}. Prune again when it has closed.")
+
+
+def _age(seconds: float | None) -> str:
+    if seconds is None:
+        return "none"
+    return next((f"{seconds // size:.0f} {unit} ago" for unit, size in UNITS if seconds >= size), "just now")
+
+
+def _checks(*counts: int) -> str:
+    words = zip(counts, ("FAILED", "failed in R", "passed"), strict=True)
+    return ", ".join(f"{count:,} {word}" for count, word in words if count) or "not run"
+
+
+def _size(n_bytes: int) -> str:
+    return f"{n_bytes / 1e6:,.1f} MB" if n_bytes >= 1e6 else f"{n_bytes / 1e3:.0f} kB"

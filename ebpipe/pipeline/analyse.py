@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import polars as pl
 
+from ebpipe.analysis.fitting import fit_each
 from ebpipe.analysis.observations import REPEATS
-from ebpipe.analysis.result import Result, fit_observed
+from ebpipe.analysis.result import FitSegments, Result, fit_observed
 from ebpipe.analysis.spec import Spec
 from ebpipe.pipeline.ingest import Table
 from ebpipe.pipeline.project import Analysis, Operation
@@ -18,7 +19,7 @@ from ebpipe.validation.bridge import r_available
 from ebpipe.warehouse.database import Warehouse, connect
 from ebpipe.warehouse.ledger import Records
 from ebpipe.warehouse.quoting import identifier, read_parquet
-from ebpipe.warehouse.schema import SQL
+from ebpipe.warehouse.views import SQL
 
 Kind = Literal["published", "unchanged", "rejected", "failed", "skipped"]
 
@@ -41,9 +42,7 @@ class Job:
     @property
     def fingerprint(self) -> str:
         spec, checked = self.analysis.spec, self.operation.validate and r_available()
-        return hash_of(
-            self.table.input_hash, spec.method.name, spec.arguments, checked, code_hash(*FITTING_CODE)
-        )
+        return hash_of(self.table.paths, spec.method.name, spec.arguments, checked, code_hash(*FITTING_CODE))
 
 
 @dataclass(frozen=True)
@@ -73,8 +72,8 @@ def aggregate(job: Job) -> pl.DataFrame:
     return table.cast(dict(rows.collect_schema())).sort(table.columns)
 
 
-def estimate(job: Job, observed: pl.DataFrame) -> Result:
-    return fit_observed(job.spec, job.table.scan(job.warehouse), observed)
+def estimate(job: Job, observed: pl.DataFrame, fit_segments: FitSegments = fit_each) -> Result:
+    return fit_observed(job.spec, job.table.scan(job.warehouse), observed, fit_segments)
 
 
 def validate(job: Job, result: Result) -> pl.DataFrame:
@@ -124,5 +123,11 @@ def stage(job: Job, result: Result, checks: pl.DataFrame) -> Outcome:
 
 def _write(job: Job, kind: str, frame: pl.LazyFrame) -> dict[str, str]:
     name = f"{job.run_id}-{os.urandom(6).hex()}.parquet"  # never the user's text
-    frame.sink_parquet(job.warehouse.scratch / name, compression="snappy")
+    try:
+        frame.sink_parquet(job.warehouse.scratch / name, compression="snappy")
+    except Exception as error:
+        (job.warehouse.scratch / name).unlink(missing_ok=True)  # a full disk needs the room
+        if "os error" in str(error):  # which polars may have wrapped in an error of its own
+            raise OSError(f"Cannot write to '{job.warehouse.root}': {error}") from error
+        raise
     return {"kind": kind, "path": f"data/{kind}/{name}", "layout": hash_of(str(frame.collect_schema()))[:16]}

@@ -13,6 +13,8 @@ from ebpipe.catalog import ROLES
 from ebpipe.core.errors import InputError, require, unknown
 from ebpipe.validation.bridge import DEFAULT_TIMEOUT
 
+MOST_SECONDS = {"interval": 366 * 86_400, "r_timeout": 7 * 86_400}
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -71,9 +73,17 @@ def _project(folder: Path, document: dict[str, Any]) -> Project:
     operation = _convert(document, Operation, "At the top")
     require(not (operation.schedule and operation.interval), "give schedule or interval, not both.")
     require(
-        operation.interval is None or operation.interval > 0, "interval must be a positive number of seconds."
+        operation.schedule or not operation.timezone, "timezone applies to a schedule, and there is none."
     )
-    require(operation.r_timeout > 0, "r_timeout must be a positive number of seconds.")
+    for key, most in MOST_SECONDS.items():
+        seconds = getattr(operation, key)
+        require(
+            seconds is None or 0 < seconds <= most, f"{key} must be above 0 and at most {most:,} seconds."
+        )
+    require(
+        operation.dask in (None, "local") or ":" in str(operation.dask),
+        'dask must be "local" or a scheduler\'s address, such as "tcp://127.0.0.1:8786".',
+    )
     return Project(folder, datasets, analyses, operation)
 
 
@@ -90,7 +100,7 @@ def _tables(document: dict[str, Any], section: str) -> dict[str, dict[str, Any]]
 
 def _dataset(name: str, table: dict[str, Any]) -> Dataset:
     _check_keys(table, _keys(Dataset), f"key of [datasets.{name}]")
-    require(len(table) == 1, f"[datasets.{name}] needs either path or r.")
+    require(len(table) == 1 and all(table.values()), f"[datasets.{name}] needs either path or r.")
     return _convert(table, Dataset, f"[datasets.{name}]")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 PACKAGE = Path(__file__).parents[1]
-FITTING_CODE = ("core", "methods", "analysis", "files", "validation", "r_reference")
+FITTING_CODE = ("core", "methods", "analysis", "files", "validation", "r_reference", "pipeline")
 
 
 def now() -> datetime:
@@ -29,7 +29,8 @@ def file_hash(path: Path) -> str:
 
 @cache
 def code_hash(*folders: str) -> str:
-    sources = [path for folder in folders for path in sorted((PACKAGE / folder).glob("*.*"))]
+    found = (path for folder in folders for path in sorted((PACKAGE / folder).rglob("*.*")))
+    sources = [path for path in found if path.suffix in (".py", ".R")]
     return hash_of(python_packages(), *map(file_hash, sources))
 
 

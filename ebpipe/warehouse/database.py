@@ -4,12 +4,13 @@ Any open connection locks a DuckDB writer out, so the published file is never wr
 is built beside it and renamed over it. A reader keeps the file that it opened.
 """
 
+import fcntl
 import logging
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from filelock import FileLock, Timeout
 from ebpipe.core.errors import InputError, require
 from ebpipe.warehouse import schema
 from ebpipe.warehouse.quoting import literal
+
+SMALL_BLOCKS = "block_size 16384"  # each run copies the file, and most of its tables are small
 
 log = logging.getLogger("ebpipe")
 
@@ -41,6 +44,10 @@ class Warehouse:
         """For the holder of the lock, and cleared by the next one."""
         return self.root / "data" / "scratch"
 
+    @property
+    def retired(self) -> Path:
+        return self.root / "data" / "retired"
+
 
 def connect(scratch: Path | None = None) -> Connection:
     """An empty database in memory, which fetches no extensions and spills to no surprising place."""
@@ -55,10 +62,18 @@ def connect(scratch: Path | None = None) -> Connection:
     return connection
 
 
+def check_usable(warehouse: Warehouse) -> None:
+    """Refuse now what a run would refuse later: a newer format, or something that is no warehouse."""
+    _require_folder(warehouse)
+    if warehouse.database.exists():
+        with opened(warehouse.database) as connection:
+            schema.is_current(connection, warehouse.root)
+
+
 @contextmanager
 def locked(warehouse: Warehouse) -> Iterator[None]:
     """Be the one writer. The system frees the lock if its holder is killed."""
-    require(not warehouse.root.is_file(), f"'{warehouse.root}' is a file. A warehouse is a folder.")
+    _require_folder(warehouse)
     warehouse.root.mkdir(parents=True, exist_ok=True)
     lock = FileLock(warehouse.root / ".lock", is_singleton=True)
     try:
@@ -80,42 +95,86 @@ def reading(warehouse: Warehouse) -> Iterator[Connection]:
         f"There is no warehouse in '{warehouse.root}'. Make one with `ebpipe demo`, `fit` or `run`, "
         "or name another with --warehouse.",
     )
-    with ExitStack() as stack:
-        connection = stack.enter_context(connect())
-        try:
-            _attach(connection, warehouse.database, "read_only")
-        except duckdb.Error:  # someone has it open for writing, as duckdb.connect() does by default
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), warehouse.database.name)
-            _attach_copy(connection, warehouse.database, copy)
+    with opened(warehouse.database) as connection:
         if schema.is_current(connection, warehouse.root):
             yield connection
             return
     with locked(warehouse), writing(warehouse):
         pass
-    with reading(warehouse) as connection:
+    with opened(warehouse.database) as connection:
         yield connection
 
 
 @contextmanager
-def writing(warehouse: Warehouse) -> Iterator[Connection]:
+def opened(database: Path) -> Iterator[Connection]:
+    """A database as it stands, read-only."""
+    with ExitStack() as stack:
+        connection = stack.enter_context(connect())
+        try:
+            _attach(connection, database, "read_only")
+        except duckdb.Error:  # someone has it open for writing, as duckdb.connect() does by default
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), database.name)
+            stack.callback(connection.close)
+            _attach_copy(connection, database, copy)
+            connection.execute("use memory; detach ebpipe")
+            _attach(connection, copy, "read_only")
+        yield connection
+
+
+@contextmanager
+def writing(warehouse: Warehouse, *, compact: bool = False) -> Iterator[Connection]:
     """The next database, published when the block ends without an error. Hold the lock."""
     warehouse.scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=warehouse.scratch) as folder:
         draft = Path(folder, warehouse.database.name)
-        with connect(warehouse.scratch) as connection:
+        with writes_to(warehouse.root), connect(warehouse.scratch) as connection:
             if warehouse.database.exists():
                 _attach_copy(connection, warehouse.database, draft)
             else:
-                _attach(connection, draft, "block_size 16384")
+                _attach(connection, draft, SMALL_BLOCKS)
             connection.begin()
             schema.bring_up_to_date(connection, warehouse.root)
             yield connection
             connection.commit()
             connection.execute("checkpoint")  # closing would do it too, but would hide a failure
-        sync(draft)
-        _log_of(warehouse.database).unlink(missing_ok=True)  # it would not match the new file
-        draft.replace(warehouse.database)
-        sync(warehouse.root)
+            if compact:  # a DuckDB file does not shrink in place
+                draft = draft.with_stem("compact")
+                connection.execute(f"attach {literal(draft)} as compact ({SMALL_BLOCKS})")
+                connection.execute("copy from database ebpipe to compact; checkpoint compact")
+        _retire(warehouse)
+        replace_database(draft, warehouse.database)
+
+
+@contextmanager
+def writes_to(place: Path) -> Iterator[None]:
+    """DuckDB's failures to write, as the OSError that they are."""
+    try:
+        yield
+    except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+        raise OSError(f"Cannot write to '{place}', which was left as it was: {error}") from error
+
+
+def replace_database(draft: Path, target: Path) -> None:
+    sync(draft)
+    _log_of(target).unlink(missing_ok=True)  # it would not match the new file
+    draft.replace(target)
+    sync(target.parent)
+
+
+def still_read(warehouse: Warehouse) -> list[Path]:
+    """The replaced databases that a reader has open, as DuckDB's lock on them shows. The rest are let go."""
+    held = []
+    for database in warehouse.retired.glob("*.duckdb"):
+        try:
+            # A link to the published file, left by a killed run: locking it would turn a new reader away.
+            if not (warehouse.database.exists() and database.samefile(warehouse.database)):
+                with database.open("r+b") as file:
+                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            held.append(database)
+        else:
+            database.unlink()
+    return held
 
 
 def sync(path: Path) -> None:
@@ -124,6 +183,18 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _require_folder(warehouse: Warehouse) -> None:
+    require(not warehouse.root.is_file(), f"'{warehouse.root}' is a file. A warehouse is a folder.")
+
+
+def _retire(warehouse: Warehouse) -> None:
+    """Keep a second name for the database that is about to be replaced, by which to find its readers."""
+    still_read(warehouse)
+    warehouse.retired.mkdir(exist_ok=True)
+    with suppress(OSError):  # there is none yet, or this file system has no hard links
+        (warehouse.retired / f"{os.urandom(6).hex()}.duckdb").hardlink_to(warehouse.database)
 
 
 def _attach(connection: Connection, path: Path, options: str = "read_write") -> None:

@@ -1,7 +1,9 @@
 """What earlier runs left, and the publication of a new one."""
 
+import math
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,22 +11,32 @@ from typing import Any
 import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 
-from ebpipe.warehouse.database import Warehouse, reading, sync, writing
-from ebpipe.warehouse.schema import current_datasets, point_views
+from ebpipe.core.errors import InputError
+from ebpipe.warehouse.database import Warehouse, opened, reading, still_read, sync, writing
+from ebpipe.warehouse.views import current_datasets, point_views
 
 Records = Mapping[str, pl.DataFrame]  # new rows, by ledger table
 
 # Where the ledger names files under data/.
-FILE_COLUMNS = (("loads", "path"), ("files", "path"), ("datasets", "paths"), ("analyses", "input_paths"))
+FILE_COLUMNS = (
+    ("loads", "path"),
+    ("files", "path"),
+    ("datasets", "paths"),
+    ("datasets", "loaded_paths"),
+    ("analyses", "input_paths"),
+)
 
 
 @dataclass(frozen=True)
 class State:
     run_id: int = 1  # of the next run
     datasets: Mapping[str, list[str]] = field(default_factory=dict)  # each one's files
+    loaded_paths: Mapping[str, list[str]] = field(default_factory=dict)  # the copies of each one's sources
     loaded: frozenset[tuple[str, str]] = frozenset()  # data set and file
+    stamps: Mapping[str, str] = field(default_factory=dict)  # the hash of each source's content, by its stamp
     fingerprints: Mapping[str, str | None] = field(default_factory=dict)  # of each analysis's published fit
-    names: Sequence[str] = ()
+    analyses: Sequence[str] = ()
+    quiet_since: float = math.inf  # when a run last had anything to report
 
 
 def read_state(warehouse: Warehouse) -> State:
@@ -35,13 +47,24 @@ def read_state(warehouse: Warehouse) -> State:
         def rows(query: str) -> list[Any]:
             return connection.execute(query).fetchall()
 
-        names = rows("select analysis from history.analyses union select dataset from history.datasets")
+        published = rows(
+            "select analysis, fingerprint, path from main.analyses "
+            "join history.files using (analysis, run_id) where kind = 'results'"
+        )
+        ((last, status, changed_at),) = rows(
+            "select max(run_id), arg_max(status, run_id), epoch(max(finished_at) filter (run_id in "
+            "(select run_id from history.analyses where outcome not in ('unchanged', 'skipped')))) "
+            "from history.runs"
+        )
         return State(
-            rows("select coalesce(max(run_id), 0) + 1 from history.runs")[0][0],
+            (last or 0) + 1,
             current_datasets(connection),
+            current_datasets(connection, "loaded_paths"),
             frozenset(rows("select distinct dataset, path from history.loads")),
-            dict(rows("select analysis, fingerprint from main.analyses")),
-            [name for (name,) in names],
+            dict(rows("select stamp, sha256 from history.stamps")),
+            {name: fingerprint for name, fingerprint, path in published if (warehouse.root / path).exists()},
+            [name for (name,) in rows("select distinct analysis from history.analyses")],
+            (changed_at or 0) if status == "ok" else math.inf,
         )
 
 
@@ -92,10 +115,43 @@ def keep(warehouse: Warehouse, path: str) -> None:
         draft.replace(target)
 
 
-def sweep(warehouse: Warehouse) -> None:
-    """Delete the work of a run that was killed or failed before it was published. Hold the lock."""
+@contextmanager
+def clean_scratch(warehouse: Warehouse) -> Iterator[None]:
+    """An empty scratch folder, whatever a killed run left in it. Hold the lock."""
     shutil.rmtree(warehouse.scratch, ignore_errors=True)
     warehouse.scratch.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    except OSError:  # on a full disk, give back the room that the unpublished files took
+        with suppress(OSError, InputError):
+            delete_unnamed(warehouse)
+        raise
+    finally:
+        shutil.rmtree(warehouse.scratch, ignore_errors=True)
+
+
+def delete_unnamed(warehouse: Warehouse) -> tuple[int, int]:
+    """Delete the files that no ledger names, and give the bytes freed and those spared. Hold the lock.
+
+    A file is spared while a reader has an earlier database open that names it.
+    """
+    with reading(warehouse) as connection:
+        named = _named(connection)
+    in_use: set[str] = set()
+    for database in still_read(warehouse):
+        with opened(database) as connection:
+            in_use |= _named(connection)
+    freed = spared = 0
+    for folder in ("raw", "results", "curves", "frequencies"):
+        for file in (warehouse.root / "data" / folder).glob("*.parquet"):
+            if (path := f"data/{folder}/{file.name}") in named:
+                continue
+            if path in in_use:
+                spared += file.stat().st_size
+            else:
+                freed += file.stat().st_size
+                file.unlink()
+    return freed, spared
 
 
 def locate(warehouse: Warehouse, path: str) -> Path:
@@ -106,3 +162,11 @@ def locate(warehouse: Warehouse, path: str) -> Path:
 
 def _listed(paths: pl.Series) -> pl.Series:
     return (paths.explode() if paths.dtype.is_nested() else paths).drop_nulls()
+
+
+def _named(connection: Connection) -> set[str]:
+    selects = (
+        f"select {f'unnest({column})' if column.endswith('paths') else column} from history.{table}"
+        for table, column in FILE_COLUMNS
+    )
+    return {path for (path,) in connection.execute(" union ".join(selects)).fetchall()}

@@ -3,6 +3,7 @@ create schema history;
 create schema raw;
 create schema results;
 create schema curves;
+create schema changes;
 
 create table history.warehouse (format integer not null, root varchar, definitions_hash varchar);
 insert into history.warehouse (format) values (0);
@@ -31,7 +32,15 @@ create table history.loads (
     path varchar
 );
 
-create table history.datasets (run_id bigint not null, dataset varchar, input_hash varchar, paths varchar[]);
+create table history.stamps (run_id bigint not null, source varchar, stamp varchar, sha256 varchar);
+
+create table history.datasets (
+    run_id bigint not null,
+    dataset varchar,
+    input_hash varchar,
+    paths varchar[],
+    loaded_paths varchar[]
+);
 
 create table history.analyses (
     run_id bigint not null,

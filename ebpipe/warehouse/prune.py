@@ -1,0 +1,33 @@
+"""Forgetting old history. Nothing else deletes what a run has published."""
+
+from dataclasses import dataclass
+
+from ebpipe.core.errors import require
+from ebpipe.warehouse.database import Warehouse, locked, reading, writing
+from ebpipe.warehouse.ledger import clean_scratch, delete_unnamed
+from ebpipe.warehouse.views import SQL, point_views
+
+FITS = "select count(*) from history.analyses where outcome in ('published', 'rejected')"
+
+
+@dataclass(frozen=True)
+class Pruned:
+    fits: int
+    freed_bytes: int
+    spared_bytes: int  # of files that an open reader can still see
+
+
+def prune(warehouse: Warehouse, keep: int) -> Pruned:
+    """Keep each analysis's last `keep` fits and its published one, with all that they trace to."""
+    require(0 <= keep < 2**31, "--keep takes a number of fits, from 0 up.")
+    with reading(warehouse):  # refuses a folder that holds no warehouse, before anything is made in it
+        pass
+    with locked(warehouse), clean_scratch(warehouse):
+        with writing(warehouse, compact=True) as connection:
+            ((before,),) = connection.execute(FITS).fetchall()
+            connection.execute(f"set variable keep = {keep}")
+            connection.execute((SQL / "upkeep" / "prune.sql").read_text())
+            ((after,),) = connection.execute(FITS).fetchall()
+            point_views(connection, warehouse.root)
+        # Only now, so that a kill at any point leaves no view without its files.
+        return Pruned(before - after, *delete_unnamed(warehouse))

@@ -1,0 +1,42 @@
+"""Analyses on Dask. Each is a Prefect task here and the work is there, so workers need no Prefect server."""
+
+import logging
+import os
+from collections.abc import Sequence
+
+from distributed.exceptions import WorkerStartTimeoutError
+from prefect.utilities.annotations import opaque
+from prefect_dask import DaskTaskRunner
+
+from ebpipe.flows.server import HOST
+from ebpipe.flows.tasks import retrying
+from ebpipe.pipeline import worker
+from ebpipe.pipeline.analyse import Job, Outcome
+from ebpipe.pipeline.run import outcome_of
+
+WAIT_SECONDS = 300  # for a first worker
+LOCAL = {
+    "host": HOST,
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": f"{HOST}:0"},  # it serves health checks even with no dashboard
+    "threads_per_worker": 1,
+    "memory_limit": 0,  # one large analysis may need more than a worker's even share
+    "silence_logs": logging.ERROR,
+}
+
+
+def on_dask(cluster: str, jobs: Sequence[Job]) -> list[Outcome]:
+    """Run the jobs on a "local" cluster, or on the scheduler at an address."""
+    runner = DaskTaskRunner(cluster_kwargs=LOCAL) if cluster == "local" else DaskTaskRunner(address=cluster)
+    with runner:
+        client = runner.client
+        try:
+            client.wait_for_workers(1, timeout=WAIT_SECONDS)
+        except WorkerStartTimeoutError:
+            raise OSError(f"No Dask worker joined {cluster} in {WAIT_SECONDS} s.") from None
+
+        def analyse(job: Job) -> Outcome:
+            return client.submit(worker.analyse, job, key=f"analyse-{os.urandom(8).hex()}").result()
+
+        futures = [retrying(analyse, "analyse").submit(opaque(job)) for job in jobs]
+        return [outcome_of(job, future.result) for job, future in zip(jobs, futures, strict=True)]
