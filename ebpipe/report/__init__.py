@@ -1,0 +1,1 @@
+"""The HTML report, and the same words and figures for a notebook."""

@@ -1,0 +1,137 @@
+"""The prior, and how well it accounts for the data."""
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from scipy import special
+
+from ebpipe.core.arrays import Array
+from ebpipe.core.families import Betas, Family, Gammas, Normals
+from ebpipe.core.mixture import Mixture
+from ebpipe.core.registry import FAMILIES
+from ebpipe.report.drawing import BLUE, PALE, chart, finish, scale, spread, whole_numbers
+from ebpipe.report.study import Study
+from ebpipe.report.words import level, number, percent, quantity
+
+MOST_POINTS = 400
+
+
+def mixture(study: Study) -> Mixture | None:
+    """The shown segment's prior, rebuilt from its rows of `priors`."""
+    rows = study.prior.filter(pl.col("weight") > 0, segment=study.segment)
+    if not len(rows) or "observed" in study.spec.roles:
+        return None
+    fields = {column.name: column.to_numpy() for column in rows.select(pl.selectors.float())}
+    mean, sd = fields["mean"], fields["sd"]
+    fields |= {"at": mean, "lower": mean - 3**0.5 * sd, "upper": mean + 3**0.5 * sd, "scale": sd / 2**0.5}
+    family = FAMILIES[rows["family"][0]]
+    return Mixture.of(family, fields["weight"], **{name: fields[name] for name in family.__match_args__})
+
+
+@chart("The prior", when=mixture)
+def prior(study: Study, axes: Axes) -> str:
+    caption = f"How the true {quantity(study)}s vary from unit to unit, with chance taken out."
+    if "covariates" in study.spec.roles:
+        caption += " Each row's covariates move this prior."
+    if len(curve := study.curve("prior", "theta", "g")) > 2:
+        return caption + _on_grid(study, curve, axes)
+    fitted = mixture(study)
+    assert fitted
+    mean, variance = (values[:, 0] for values in fitted.components.moments())
+    weights, point = fitted.weights[:, 0], variance == 0
+    if point.all():
+        heaviest = np.argsort(-weights)[:MOST_POINTS]
+        axes.vlines(mean[heaviest], 0, weights[heaviest], color=BLUE, linewidth=1.5)
+        axes.plot(mean[heaviest], weights[heaviest], "o", color=BLUE, clip_on=False)
+        axes.set_ylim(0)
+        finish(axes, f"True {quantity(study)}", "Share of units")
+        return f"{caption} The fit puts all its weight on these points."
+
+    smooth = Mixture(fitted.weights[~point], fitted.components.select(~point))
+    x = _span(smooth)
+    density = smooth.pdf(x)
+    if others := _plausible(study, fitted):
+        tail = (1 - study.options["level"]) / 2
+        low, high = np.nanquantile(others.pdf(x), [tail, 1 - tail], axis=0)
+        axes.fill_between(x, low, high, color=BLUE, alpha=0.2, label=f"{level(1 - 2 * tail)} band")
+    else:
+        axes.fill_between(x, density, color=BLUE, alpha=0.07)
+    axes.plot(x, density, color=BLUE, label="Fitted prior" if others else None)
+    axes.set_ylim(0, 1.3 * density[2:-2].max())
+    finish(axes, f"True {quantity(study)}", "Density")
+    for at, weight in zip(mean[point], weights[point], strict=True):
+        axes.axvline(at, 0, 0.92, color=BLUE)
+        text, place = f"  {percent(weight)} at exactly {number(at)}", axes.get_xaxis_transform()
+        axes.text(at, 0.92, text, transform=place, va="top", size=9)
+    return caption
+
+
+def _span(prior: Mixture) -> Array:
+    """Points across all but the thin tails."""
+    marks = np.unique([prior.components.quantile(q) for q in (1e-4, 0.002, 0.02, 0.5, 0.98, 0.998, 0.9999)])
+    marks = marks[:: len(marks) // 300 + 1]
+    low, high = np.interp([0.002, 0.998], prior.cdf(marks) / prior.weights.sum(), marks)
+    return np.linspace(low, high, 241)[1::2]
+
+
+def _plausible(study: Study, fitted: Mixture) -> Family | None:
+    """Priors drawn from the normal approximation to two fitted parameters, if they have standard errors."""
+    numbers, family = study.numbers, type(fitted.components)
+    names = ("prior_mean", "prior_sd") if family is Normals else (*family.__match_args__, "prior_mean")
+    if fitted.size > 1 or not all(name in numbers and numbers[name].se for name in names):
+        return None
+    value, se = np.array([numbers[name] for name in names], float).T
+    first, second = np.random.default_rng(0).standard_normal((2, 500, 1))
+    if family is Normals:
+        return Normals(value[0] + se[0] * first, value[1] * np.exp(se[1] / value[1] * second))
+    # The mean, or its odds, is the ratio of the two parameters, so its error gives their correlation.
+    a, b, ratio = se / value / [1, 1, 1 - value[2] if family is Betas else 1]
+    rho = np.clip((a**2 + b**2 - ratio**2) / (2 * a * b), -1, 1)
+    drawn = value[0] * np.exp(a * first), value[1] * np.exp(b * (rho * first + np.sqrt(1 - rho**2) * second))
+    return Betas(*drawn) if family is Betas else Gammas(*drawn)
+
+
+def _on_grid(study: Study, curve: pl.DataFrame, axes: Axes) -> str:
+    theta = curve["theta"].to_numpy()
+    logged = theta[0] > 0 and np.median(theta) < theta[-1] / 10
+    curve = curve.with_columns(width=np.gradient(np.log10(theta) if logged else theta))
+    curve = curve.gather_every(len(curve) // MOST_POINTS + 1)
+    x, density = curve["theta"], curve["g"] / curve["width"]
+    if "g_se" in curve.columns and curve["g_se"].count():
+        error = special.ndtri((1 + study.options["level"]) / 2) * curve["g_se"] / curve["width"]
+        band = f"{level(study.options['level'])} band"
+        axes.fill_between(x, (density - error).clip(0), density + error, color=BLUE, alpha=0.2, label=band)
+    axes.plot(x, density, color=BLUE, label="Fitted prior")
+    axes.set_ylim(0)
+    if logged:
+        scale(axes.xaxis)
+    finish(axes, f"True {quantity(study)}" + " (log scale)" * bool(logged), "Density")
+    return " The band leaves out the bias of smoothing."
+
+
+@chart(
+    "Observed and fitted", when=lambda study: len(study.curve("frequencies", "count", "observed", "fitted"))
+)
+def frequencies(study: Study, axes: Axes) -> str:
+    curve = study.curve("frequencies", "count", "observed", "fitted")
+    observed = curve["observed"].to_numpy()
+    axes.stairs(
+        observed,
+        np.append(curve["count"], curve["count"][-1] + 1) - 0.5,
+        fill=True,
+        color=PALE,
+        label="Observed",
+    )
+    dots = spread(curve, MOST_POINTS)
+    axes.plot(dots["count"], dots["fitted"], "o-" if len(curve) <= 30 else "-", color=BLUE, label="Fitted")
+    logged = observed.max() > 100 * observed[observed > 0].min()
+    if logged:
+        scale(axes.yaxis)
+        axes.set_ylim(observed[observed > 0].min() / 2)
+    whole_numbers(axes.xaxis)
+    finish(
+        axes,
+        "Successes" if "successes" in study.spec.roles else "Count",
+        "Units" + " (log scale)" * bool(logged),
+    )
+    return "How many units had each count, and how many the fitted prior predicts. They should match."

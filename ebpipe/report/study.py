@@ -1,0 +1,126 @@
+"""What the words and the figures are made from, whether it comes from the warehouse or from memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from ebpipe.analysis.labels import WHOLE_TABLE, as_label, segment_index
+from ebpipe.analysis.spec import Spec
+from ebpipe.core.fit import Parameter
+from ebpipe.files.numbers import as_number
+
+MOST_ROWS = 200_000  # read for a figure, spread evenly over the table
+RATIOS = (("count", "exposure"), ("successes", "trials"))
+
+
+@dataclass(frozen=True)
+class Study:
+    """One fitted analysis. The frames have the columns of the warehouse's views."""
+
+    name: str
+    spec: Spec
+    fits: pl.DataFrame
+    parameters: pl.DataFrame
+    prior: pl.DataFrame
+    curves: Mapping[str, pl.DataFrame]
+    rows: pl.LazyFrame
+    set_aside: Mapping[str, int]
+    backtest: pl.DataFrame = field(default_factory=pl.DataFrame)
+    validations: pl.DataFrame = field(default_factory=pl.DataFrame)
+    history: pl.DataFrame = field(default_factory=pl.DataFrame)  # `parameters` of each published run
+
+    @cached_property
+    def segment(self) -> str:
+        """The one that is shown wherever there is room for only one."""
+        return largest_segment(self.fits)
+
+    @cached_property
+    def numbers(self) -> dict[str, Parameter]:
+        """That segment's parameters."""
+        found = self.parameters.filter(pl.col("value").is_not_null(), segment=self.segment)
+        return {name: Parameter(value, se) for name, value, se in found["name", "value", "se"].rows()}
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        return vars(self.spec.settings) | self.spec.method_options
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return self.rows.collect_schema().names()
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        """The columns that the fit added to the table."""
+        return self.columns[self.columns.index("row_status") :] if "row_status" in self.columns else []
+
+    def curve(self, name: str, *columns: str) -> pl.DataFrame:
+        """The shown segment's curve; empty unless it has values in all these columns."""
+        curve = self.curves.get(name)
+        if curve is None or not set(columns) <= set(curve.columns):
+            return pl.DataFrame()
+        return curve.filter(segment=self.segment).drop_nulls(columns)
+
+    def role(self, role: str) -> list[str]:
+        """The columns that play a role, as the results spell them."""
+        inputs = self.columns[: len(self.columns) - len(self.outputs)]
+        spellings = {name.removeprefix("input_"): name for name in inputs} | {name: name for name in inputs}
+        folded = {name.strip().casefold(): column for name, column in spellings.items()}
+        return [spellings.get(n) or folded[n.strip().casefold()] for n in self.spec.roles.get(role, ())]
+
+    def number(self, role: str) -> pl.Expr:
+        """A role's values; 1 for one that is not given."""
+        schema = self.rows.collect_schema()
+        return next((as_number(pl.col(name), schema[name]) for name in self.role(role)), pl.lit(1.0))
+
+    @cached_property
+    def segment_rows(self) -> pl.LazyFrame:
+        """The shown segment's rows that have a result."""
+        rows = self.rows.filter(row_status="ok")
+        if self.segment == WHOLE_TABLE and "by" not in self.spec.roles:
+            return rows
+        keys = self.rows.select(pl.selectors.by_name(self.role("by"))).unique().collect()
+        labels, index = segment_index(keys, keys.columns)
+        shown = keys.filter(index == labels.index(self.segment)).lazy()
+        return rows.join(shown, on=keys.columns, how="semi", nulls_equal=True, maintain_order="left")
+
+    @cached_property
+    def sample(self) -> pl.DataFrame:
+        """That segment's estimates: `raw`, `later`, `units`, `label`, the roles and the `post_*` columns."""
+        roles = self.spec.roles
+        top, bottom = next((pair for pair in RATIOS if pair[0] in roles), (None, None))
+        top = top or next((role for role in ("estimate", "z") if role in roles), None)
+        if not top or "post_mean" not in self.outputs:
+            return pl.DataFrame()
+        columns = {"raw": self.number(top) / self.number(bottom or ""), "units": self.number("frequency")}
+        columns |= {role: self.number(role) for role in (top, bottom, "se", "df") if role and role in roles}
+        if f"later_{top}" in roles:
+            size = f"later_{bottom}" if f"later_{bottom}" in roles else bottom or ""
+            columns["later"] = (self.number(f"later_{top}") / self.number(size)).fill_nan(None)
+        columns |= {name: pl.col(name) for name in self.outputs if name.startswith("post_")}
+        if label := self._label_column:
+            columns["label"] = pl.selectors.by_name(label).as_expr()
+        rows = self.segment_rows.select(**columns)
+        size = self.fits.filter(segment=self.segment)["n"][0]
+        if "frequency" in roles and size > MOST_ROWS:
+            size = rows.select(pl.len()).collect().item()
+        sample = rows.gather_every(size // MOST_ROWS + 1).collect(engine="streaming")
+        sample = sample.filter(
+            pl.col("raw").is_finite(), pl.col("post_mean").is_finite(), pl.col("units") > 0
+        )
+        return sample.with_columns(as_label(sample["label"])) if label else sample
+
+    @property
+    def _label_column(self) -> str | None:
+        """The `id`, or in a short table the first text column that has no role."""
+        schema = self.rows.collect_schema()
+        taken = {name for role in self.spec.roles for name in self.role(role)} | set(self.outputs)
+        spare = [name for name, kind in schema.items() if kind == pl.String and name not in taken]
+        named = [name for name in self.role("id") if not schema[name].is_nested()]
+        return next(iter(named + spare * (self.fits["n"].sum() <= MOST_ROWS)), None)
+
+
+def largest_segment(fits: pl.DataFrame) -> str:
+    return str(fits.sort(pl.col("status") == "failed", -pl.col("n"), "segment")["segment"][0])
