@@ -63,6 +63,17 @@ check <- function(data, options, fit) {
     agree("prior", fit$prior$weight, proportions(g_at(alpha) / seen), 1e-8, rounding, 1)
   })
 
+  no_worse_than <- function(a) {
+    stopping <- "Both optimisers stop on a small relative change."
+    no_worse("penalised log-likelihood", -objective(alpha), -objective(a), 1e-6 + 1e-9 * size, stopping)
+  }
+  if (length(theta) > 500) {
+    return(against("stats::nlm", {
+      no_worse_than(nlm(objective, 0 * alpha + 0.01, iterlim = 30)$estimate)
+      not_run("standard errors", "deconv's time grows as the cube of the grid, and this has over 500 points.")
+    }))
+  }
+
   # deconv sums the information over the rows of P, weighted by their fitted frequencies. A table of
   # counts is listed in full. Other rows are rescaled so that those weights are the observed ones.
   table <- fit$curves$frequencies
@@ -85,10 +96,7 @@ check <- function(data, options, fit) {
     theirs <- deconv_from(1)
     if (is.null(theirs)) theirs <- deconv_from(ours)
     if (is.null(theirs)) return(not_run("optimum", "deconv stops where the information is singular."))
-    no_worse(
-      "penalised log-likelihood", -objective(alpha), -objective(utils::tail(theirs$mle, ncol(Q))),
-      1e-6 + 1e-9 * size, "Both optimisers stop on a small relative change."
-    )
+    no_worse_than(utils::tail(theirs$mle, ncol(Q)))
     at_ours <- tryCatch(theirs$statsFunction(ours), simpleError = function(e) NULL)
     singular <- is.null(at_ours) || !all(is.finite(at_ours$cov)) || (options$penalty == 0 && rcond(at_ours$cov) < 1e-11)
     if (singular || all(alpha == 0)) {

@@ -140,7 +140,7 @@ def minimise(problem: Problem, start: Array | None = None) -> tuple[Point, bool]
 
 def _descend(problem: Problem, point: Point) -> tuple[Point, bool]:
     """Newton's steps with backtracking."""
-    for _ in range(500):
+    for _ in range(2000):
         gradient = point.gradient
         if problem.penalty and not point.alpha.any():
             # At the kink only a pull stronger than the penalty moves α, and straight along itself.

@@ -45,6 +45,7 @@ def lay_grid(data: Likelihood, units: Array, size: int | None = None) -> Layout:
     low = -np.inf if isinstance(data, Normal) else 0.0
     high = np.pi / 2 if isinstance(data, Binomial) else np.inf
     centre, where, sd = _rough_posteriors(value, width, units, _pooled(data, units))
+    require((np.abs(where) < 1e13 * sd).all(), "A standard error is lost in the rounding of its estimate.")
     edges, distance = _stretches(*np.clip([where - REACH * sd, where + REACH * sd], low, high))
     length, typical = distance[-1], _quantile(sd, units, 0.5)
     room = min(centre - low, high - centre)  # rare events crowd against a bound
@@ -110,7 +111,6 @@ def _stretches(starts: Array, ends: Array) -> tuple[Array, Array]:
     gap = np.flatnonzero(ends[:-1] < starts[1:])
     edges = np.concatenate([starts[:1], np.column_stack([ends[gap], starts[gap + 1]]).ravel(), ends[-1:]])
     lengths = np.diff(edges)
-    require(lengths.any(), "The standard errors are below the rounding error of the estimates.")
     lengths[1::2] = np.minimum(lengths[1::2], lengths[::2].sum() / (4 * max(len(gap), 1)))
     return edges, np.append(0, np.cumsum(lengths))
 
