@@ -32,6 +32,8 @@ def serve(connection: Connection) -> None:
         flat = array.ravel(order="F")
         if array.dtype.kind in "OU":
             vector = r.StrSexpVector([r.NA_Character if item is None else str(item) for item in flat])
+        elif not array.size:
+            vector = r.FloatSexpVector([])
         else:  # as doubles: R's integers have 32 bits, and an NA that reads as a number
             vector = r.FloatSexpVector.from_memoryview(memoryview(np.ascontiguousarray(flat, float)))
             vector = base["as.logical"](vector) if array.dtype.kind == "b" else vector
@@ -44,7 +46,7 @@ def serve(connection: Connection) -> None:
             items, names = [from_r(item) for item in value], from_r(base["names"](value))
             return items if names is None else dict(zip(names, items, strict=True))
         if base["is.numeric"](value)[0] or base["is.logical"](value)[0]:
-            return np.array(base["as.double"](value).memoryview())
+            return np.array(base["as.double"](value).memoryview() if len(value) else [])
         return [None if item is r.NA_Character else item for item in base["as.character"](value)]
 
     # Code and data travel apart, so a user's text is never parsed as R.
