@@ -113,27 +113,26 @@ def _styled() -> Iterator[None]:
 def _prepared(axes: Axes) -> Axes:
     axes.tick_params(color=GREY, labelcolor=MUTED, labelsize=9, length=3)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(FuncFormatter(_tick))
+        axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(FuncFormatter(tick))
     return axes
 
 
-def _tick(value: float, _: object) -> str:
+def tick(value: float, _: object = None) -> str:
     for size, suffix in ((1e12, None), (1e9, "bn"), (1e6, "M"), (1e4, "k")):
         if abs(value) >= size:
             return number(value) if not suffix else f"{value / (1e3 if suffix == 'k' else size):.6g}{suffix}"
     return number(value, 6).replace("-", "−")
 
 
-def scale(axis: Axis, name: str = "log", **options: float) -> None:
-    """A log or symlog scale, with a few plain labels."""
-    getattr(axis.axes, f"set_{getattr(axis, 'axis_name', '')}scale")(name, **options)
-    if name == "log":
-        axis.set_major_locator(LogLocator(numticks=7))
-    else:
-        axis.get_major_locator().set_params(numticks=5)  # type: ignore[call-arg]
+def log_scale(axis: Axis) -> None:
+    """A log scale, with a few plain labels."""
+    axes = axis.axes
+    (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1,) if high > 200 * low else (1, 2, 5), numticks=8))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(FuncFormatter(_tick))
+    axis.set_major_formatter(FuncFormatter(tick))
 
 
 def whole_numbers(axis: Axis) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from matplotlib.figure import Figure
 
 from ebpipe.report.drawing import sheet
-from ebpipe.report.figures import charts_for
+from ebpipe.report.figures import CHARTS
 from ebpipe.report.section import describe, render
 from ebpipe.report.study import Study
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def plot(result: "Result") -> Figure:
     """Every figure that suits the result, on one sheet."""
     study = study_of(result)
-    return sheet(charts_for(study), study)
+    return sheet([chart for chart in CHARTS if chart.applies(study)], study)
 
 
 def to_html(result: "Result") -> str:

@@ -37,7 +37,7 @@ class Setback:
 
 
 def write_report(warehouse: Warehouse, path: Path | None = None) -> Path:
-    """Write the report, by default to reports/report.html in the warehouse. A reader never sees half of it."""
+    """By default to reports/report.html in the warehouse. A reader never sees half of it."""
     path = path or warehouse.reports / "report.html"
     with reading(warehouse) as connection:
         published = _records(connection, "select * from analyses order by analysis")
@@ -85,8 +85,9 @@ def _sections(connection: Connection, warehouse: Warehouse, published: list[dict
             section = msgspec.json.decode(file.read_bytes(), type=Section)
         except (OSError, msgspec.DecodeError):
             section = describe(_study(connection, warehouse, row))
-            with suppress(OSError):  # a warehouse that cannot be written to can still be reported on
-                _replace(file, msgspec.json.encode(section))
+            if all(picture.address for picture in section.pictures):
+                with suppress(OSError):  # a warehouse that cannot be written to can still be reported on
+                    _replace(file, msgspec.json.encode(section))
         sections.append(section)
         kept.add(file)
     with suppress(OSError):
@@ -101,14 +102,17 @@ def _study(connection: Connection, warehouse: Warehouse, row: dict[str, Any]) ->
         view: stored_view(connection, view, name)
         for view in ("fits", "parameters", "priors", "backtests", "validations")
     }
-    history = connection.sql(
-        "select run_id, segment, name, value, se from history.parameters "
-        "semi join (from history.analyses where outcome = 'published') using (analysis, run_id) "
-        f"where analysis = {literal(name)} and segment = {literal(largest_segment(views['fits']))}"
+    segment = largest_segment(views["fits"])
+    history = pl.DataFrame(
+        connection.sql(
+            "select run_id, segment, name, value, se from history.parameters "
+            "semi join (from history.analyses where outcome = 'published') using (analysis, run_id) "
+            f"where analysis = {literal(name)} and segment = {literal(segment)}"
+        )
     )
-    history = pl.DataFrame(history)
-    curves = stored_rows(connection, warehouse, name, "curves").collect()
+    curves = stored_rows(connection, warehouse, name, "curves")
     connection.complete()
+    shown = curves.filter(segment=segment).collect().group_by("curve") if curves.collect_schema() else ()
     rows = stored_rows(connection, warehouse, name)
     connection.complete()
     return Study(
@@ -117,7 +121,7 @@ def _study(connection: Connection, warehouse: Warehouse, row: dict[str, Any]) ->
         views["fits"],
         views["parameters"],
         views["priors"],
-        {str(curve): part for (curve,), part in curves.group_by("curve")} if len(curves) else {},
+        {str(curve): part for (curve,), part in shown},
         rows,
         json.loads(row["set_aside"]),
         views["backtests"],

@@ -77,12 +77,13 @@ def describe(study: Study) -> Section:
 
 def _pictures(study: Study) -> list[Picture]:
     from ebpipe.report.drawing import picture  # here, so that a run with nothing new needs no matplotlib
-    from ebpipe.report.figures import charts_for
+    from ebpipe.report.figures import CHARTS
 
     pictures = []
-    for chart in charts_for(study):
+    for chart in CHARTS:
         try:
-            pictures.append(Picture(chart.title, *picture(chart, study)))
+            if chart.applies(study):
+                pictures.append(Picture(chart.title, *picture(chart, study)))
         except Exception as error:  # the rest of the report is still worth having
             log.warning("%s: '%s' could not be drawn: %r", study.name, chart.title, error)
             pictures.append(Picture(chart.title, "", "This figure could not be drawn."))
@@ -90,7 +91,7 @@ def _pictures(study: Study) -> list[Picture]:
 
 
 def comparisons(validations: pl.DataFrame) -> list[dict[str, Any]]:
-    """The Python-against-R table. Where segments share a quantity and a status, the furthest apart stands for all."""
+    """The Python-against-R table. Among segments with one quantity and status, the worst stands for all."""
     if not len(validations):
         return []
     alike = ["reference", "quantity", "status"]

@@ -7,13 +7,15 @@ from typing import Any
 
 import polars as pl
 
-from ebpipe.analysis.labels import WHOLE_TABLE, as_label, segment_index
+from ebpipe.analysis.labels import as_label, segment_index
 from ebpipe.analysis.spec import Spec
 from ebpipe.core.fit import Parameter
+from ebpipe.core.mixture import Mixture
+from ebpipe.core.registry import FAMILIES
 from ebpipe.files.numbers import as_number
 
 MOST_ROWS = 200_000  # read for a figure, spread evenly over the table
-RATIOS = (("count", "exposure"), ("successes", "trials"))
+DENOMINATORS = {"count": "exposure", "successes": "trials"}
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Study:
     def segment_rows(self) -> pl.LazyFrame:
         """The shown segment's rows that have a result."""
         rows = self.rows.filter(row_status="ok")
-        if self.segment == WHOLE_TABLE and "by" not in self.spec.roles:
+        if "by" not in self.spec.roles:
             return rows
         keys = self.rows.select(pl.selectors.by_name(self.role("by"))).unique().collect()
         labels, index = segment_index(keys, keys.columns)
@@ -87,23 +89,56 @@ class Study:
         return rows.join(shown, on=keys.columns, how="semi", nulls_equal=True, maintain_order="left")
 
     @cached_property
+    def units(self) -> int:
+        """In that segment."""
+        return int(self.fits.filter(segment=self.segment)["n"][0])
+
+    @property
+    def outcome(self) -> str:
+        """The role that was observed; empty where there is no θ to estimate."""
+        return next((role for role in ("count", "successes", "estimate", "z") if role in self.spec.roles), "")
+
+    @property
+    def precision(self) -> list[str]:
+        """The roles that say how much each row tells."""
+        return [role for role in ("exposure", "trials", "se", "df") if role in self.spec.roles]
+
+    @cached_property
+    def mixture(self) -> Mixture | None:
+        """That segment's prior, rebuilt from its rows of `priors`."""
+        rows = self.prior.filter(pl.col("weight") > 0, segment=self.segment)
+        if not len(rows) or not self.outcome:
+            return None
+        fields = {column.name: column.to_numpy() for column in rows.select(pl.selectors.float())}
+        mean, sd = fields["mean"], fields["sd"]
+        fields |= {"at": mean, "lower": mean - 3**0.5 * sd, "upper": mean + 3**0.5 * sd, "scale": sd / 2**0.5}
+        family = FAMILIES[rows["family"][0]]
+        return Mixture.of(family, fields["weight"], **{name: fields[name] for name in family.__match_args__})
+
+    @property
+    def shared_prior(self) -> Mixture | None:
+        """The same, if every row was drawn from it as it stands, and there are rows to show."""
+        varies = "covariates" in self.spec.roles or self.options.get("se_power")
+        truncated = self.options.get("zero_truncated") or self.options.get("max_count")
+        return None if varies or truncated or not len(self.sample) else self.mixture
+
+    @cached_property
     def sample(self) -> pl.DataFrame:
         """That segment's estimates: `raw`, `later`, `units`, `label`, the roles and the `post_*` columns."""
-        roles = self.spec.roles
-        top, bottom = next((pair for pair in RATIOS if pair[0] in roles), (None, None))
-        top = top or next((role for role in ("estimate", "z") if role in roles), None)
+        roles, top = self.spec.roles, self.outcome
         if not top or "post_mean" not in self.outputs:
             return pl.DataFrame()
-        columns = {"raw": self.number(top) / self.number(bottom or ""), "units": self.number("frequency")}
-        columns |= {role: self.number(role) for role in (top, bottom, "se", "df") if role and role in roles}
+        bottom = DENOMINATORS.get(top, "")
+        columns = {"raw": self.number(top) / self.number(bottom), "units": self.number("frequency")}
+        columns |= {role: self.number(role) for role in (top, *self.precision)}
         if f"later_{top}" in roles:
-            size = f"later_{bottom}" if f"later_{bottom}" in roles else bottom or ""
+            size = f"later_{bottom}" if f"later_{bottom}" in roles else bottom
             columns["later"] = (self.number(f"later_{top}") / self.number(size)).fill_nan(None)
         columns |= {name: pl.col(name) for name in self.outputs if name.startswith("post_")}
         if label := self._label_column:
             columns["label"] = pl.selectors.by_name(label).as_expr()
         rows = self.segment_rows.select(**columns)
-        size = self.fits.filter(segment=self.segment)["n"][0]
+        size = self.units
         if "frequency" in roles and size > MOST_ROWS:
             size = rows.select(pl.len()).collect().item()
         sample = rows.gather_every(size // MOST_ROWS + 1).collect(engine="streaming")
@@ -119,7 +154,7 @@ class Study:
         taken = {name for role in self.spec.roles for name in self.role(role)} | set(self.outputs)
         spare = [name for name, kind in schema.items() if kind == pl.String and name not in taken]
         named = [name for name in self.role("id") if not schema[name].is_nested()]
-        return next(iter(named + spare * (self.fits["n"].sum() <= MOST_ROWS)), None)
+        return next(iter(named + spare * (self.units <= MOST_ROWS)), None)
 
 
 def largest_segment(fits: pl.DataFrame) -> str:

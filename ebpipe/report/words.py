@@ -76,10 +76,6 @@ def finding(study: Study) -> str:
     )
 
 
-def _units(study: Study) -> float:
-    return float(study.fits.filter(segment=study.segment)["n"][0])
-
-
 def _discoveries(study: Study) -> str | None:
     numbers, fdr = study.numbers, study.options.get("fdr")
     if "discoveries" not in numbers or not fdr:
@@ -93,7 +89,7 @@ def _discoveries(study: Study) -> str | None:
         control = f" at p ≤ {fdr:g}, with no allowance for the number of tests"
     else:
         control = f", with at most a {level(fdr)} chance of even one false lead"
-    tests = count(numbers["n_tests"].value if "n_tests" in numbers else _units(study), "test")
+    tests = count(numbers["n_tests"].value if "n_tests" in numbers else study.units, "test")
     said = f"Of {tests}, {found:,.0f} stand{'s' * (found == 1)} out{control}."
     return said if found else f"Of {tests}, none stands out at the {level(fdr)} level."
 
@@ -113,7 +109,7 @@ def _species(study: Study) -> str | None:
 
 
 def _population(study: Study) -> str | None:
-    numbers, units, said = study.numbers, count(_units(study), "unit"), []
+    numbers, units, said = study.numbers, count(study.units, "unit"), []
     if "prior_mean" in numbers and "discoveries" not in numbers:
         mean = numbers["prior_mean"].value
         spread = numbers["prior_sd"].value if "prior_sd" in numbers else None

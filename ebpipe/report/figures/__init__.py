@@ -1,15 +1,13 @@
 """Every figure, in the order shown. Each says which columns or curves it needs; none names a method."""
 
-from ebpipe.report.drawing import Chart
-from ebpipe.report.figures import checks, estimates, priors, species, testing
-from ebpipe.report.study import Study
+from ebpipe.report.figures import checks, estimates, frequencies, priors, species, testing
 
 CHARTS = (
     estimates.raw_to_shrunk,
     estimates.shrinkage_curve,
     estimates.beside_penalties,
     priors.prior,
-    priors.frequencies,
+    frequencies.frequencies,
     species.new_species,
     species.abundances,
     testing.sorted_p_values,
@@ -21,7 +19,3 @@ CHARTS = (
     checks.python_against_r,
     checks.drift,
 )
-
-
-def charts_for(study: Study) -> list[Chart]:
-    return [chart for chart in CHARTS if chart.applies(study)]

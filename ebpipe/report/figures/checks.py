@@ -10,15 +10,13 @@ from ebpipe.report.drawing import (
     GREY,
     INK,
     ORANGE,
-    RED,
     chart,
     finish,
-    scale,
     spread,
     whole_numbers,
 )
 from ebpipe.report.study import Study
-from ebpipe.report.words import count, number, short
+from ebpipe.report.words import count, number, percent, short
 
 HEADLINES = ("prior_mean", "prior_sd", "pi0", "discoveries", "missing_mass", "chao1", "shrinkage")
 MOST_SEGMENTS, MOST_RUNS = 14, 200
@@ -68,38 +66,46 @@ def backtest(study: Study, axes: Axes) -> str:
     finish(axes, "Squared error on unseen data (raw values = 100)", "")
     design, n = study.backtest["design", "n"].row(0)
     how = "against a later period" if design == "later period" else f"by {design}"
-    return f"Shorter is better. Tested {how}, on {count(n, 'unit')}. Each bar includes noise that no method can remove."
+    return (
+        f"Shorter is better. Tested {how}, on {count(n, 'unit')}. "
+        "Each bar includes noise that no method can remove."
+    )
 
 
 def _pairs(study: Study) -> pl.DataFrame:
+    """The kept values of each comparison, as shares of R's largest."""
     if not len(study.validations):
         return study.validations
     both = ["python_values", "r_values"]
-    pairs = study.validations.select("status", *both).filter(pl.col("r_values").list.len() > 0).explode(both)
-    return pairs.filter(pl.all_horizontal(pl.col(both).is_finite())).sort("r_values")
+    kept = study.validations.filter(pl.col("r_values").list.len() > 0).select("status", *both)
+    pairs = kept.with_row_index().explode(both).filter(pl.all_horizontal(pl.col(both).is_finite()))
+    largest = pl.col("r_values").abs().max().over("index")
+    return pairs.with_columns(pl.col(both) / largest.replace(0, 1)).sort("r_values")
 
 
 @chart("Python against R", when=lambda study: len(_pairs(study)))
 def python_against_r(study: Study, axes: Axes) -> str:
     pairs = _pairs(study)
-    r = pairs["r_values"].to_numpy()
-    for name, part, colour in (
-        ("Within tolerance", pairs.filter(status="pass"), BLUE),
-        ("Python's is better", pairs.filter(status="python_better"), GREEN),
-        ("Failed", pairs.filter(status="fail"), RED),
+    ends = [-1 if pairs["r_values"][0] < 0 else 0, 1]
+    for name, status, colour in (
+        ("Within tolerance", "pass", BLUE),
+        ("Python's is better", "python_better", GREEN),
     ):
-        if len(part := spread(part, 150)):
+        if len(
+            part := spread(
+                pairs.filter(status=status).unique(["r_values", "python_values"], maintain_order=True), 100
+            )
+        ):
             axes.plot(part["r_values"], part["python_values"], "o", color=colour, alpha=0.55, label=name)
-    axes.plot(r[[0, -1]], r[[0, -1]], color=GREY, linewidth=1, zorder=1, label="Equal")
-    sizes = np.abs(r[r != 0])
-    squeezed = len(sizes) and sizes.max() > 30 * np.median(sizes)
-    if squeezed:
-        for axis in (axes.xaxis, axes.yaxis):
-            scale(axis, "symlog", linthresh=10 ** np.ceil(np.log10(max(np.median(sizes), sizes.max() / 1e9))))
+    axes.plot(ends, ends, color=GREY, linewidth=1, zorder=1, label="Equal")
     finish(axes, "R", "Python")
-    return "A sample of the numbers that both computed." + " The axes are logarithmic away from 0." * bool(
-        squeezed
-    )
+    caption = "Numbers that both computed, with each quantity scaled to R's largest value."
+    passed = study.validations.filter(pl.col("tolerance") > 0, status="pass")
+    if len(passed := passed.with_columns(used=pl.col("difference") / pl.col("tolerance")).sort("used")):
+        quantity, used = passed["quantity", "used"].row(-1)
+        share = percent(used) if used >= 0.01 else "under 1%"
+        caption += f" The closest call, “{quantity}”, used {share} of its tolerance."
+    return caption
 
 
 def _history(study: Study) -> pl.DataFrame:

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from ebpipe.report.drawing import BLUE, GREEN, GREY, INK, MUTED, ORANGE, PALE, chart, finish, spread
+from ebpipe.report.drawing import BLUE, GREEN, GREY, INK, MUTED, ORANGE, chart, finish, spread
 from ebpipe.report.study import Study
 from ebpipe.report.words import count, level, quantity, short
 
@@ -21,7 +21,7 @@ def _distinct(study: Study) -> pl.DataFrame:
 @chart("From raw to shrunk", when=lambda study: len(study.sample))
 def raw_to_shrunk(study: Study, axes: Axes) -> str:
     rows = spread(_distinct(study), MOST_LINES)
-    stages = {"raw": ("Raw", MUTED), "post_mean": ("Shrunk", BLUE), "later": ("What happened", ORANGE)}
+    stages = {"raw": ("Raw", MUTED), "post_mean": ("Shrunk", BLUE), "later": ("Later", ORANGE)}
     stages = {name: stage for name, stage in stages.items() if name in rows.columns}
     values = rows.select(*stages).to_numpy().T
     values = np.where(np.isfinite(values), values, np.nan)
@@ -69,7 +69,7 @@ def shrinkage_curve(study: Study, axes: Axes) -> str:
     )
     ends = raw.gather([0, -1])
     axes.plot(ends, ends, "--", color=GREY, linewidth=1.2, label="No shrinkage")
-    precision = [name for name in ("exposure", "trials", "se", "df") if name in rows.columns]
+    precision = study.precision
     if "covariates" in study.spec.roles or any(rows[name].n_unique() > 1 for name in precision):
         size = rows[precision[0]].to_numpy() if precision else np.ones(len(rows))
         precise = size <= np.median(size) if precision[:1] == ["se"] else size >= np.median(size)
@@ -83,6 +83,10 @@ def shrinkage_curve(study: Study, axes: Axes) -> str:
             axes.fill_between(
                 raw, rows["post_lower"], rows["post_upper"], color=BLUE, alpha=0.13, label=interval
             )
+        elif "post_mean_se" in rows.columns:
+            mean, se = rows["post_mean"], rows["post_mean_se"]
+            axes.fill_between(raw, mean - se, mean + se, color=BLUE, alpha=0.13)
+            caption += " The band spans one standard error either way."
         axes.plot(raw, rows["post_mean"], "o-" if len(rows) <= 30 else "-", color=BLUE, label="Estimate")
         if "post_mean_monotone" in rows.columns:
             axes.plot(raw, rows["post_mean_monotone"], color=GREEN, linewidth=1.4, label="Monotone")
@@ -100,7 +104,7 @@ def beside_penalties(study: Study, axes: Axes) -> str:
     ridge = away * (weights @ (away * kept)) / (weights @ away**2)
     lassos = np.sign(away) * np.maximum(np.abs(away) - np.linspace(0, np.abs(away).max(), 400)[:, None], 0)
     lasso = lassos[((lassos - kept) ** 2 @ weights).argmin()]
-    axes.plot(x, x, "--", color=PALE, linewidth=1.2, label="No shrinkage")
+    axes.plot(x, x, "--", color=GREY, linewidth=1.2, label="No shrinkage")
     axes.plot(x, centre + ridge, color=GREEN, linewidth=1.2, label="Ridge")
     axes.plot(x, centre + lasso, color=ORANGE, linewidth=1.2, label="Lasso")
     axes.plot(x, mean, color=BLUE, linewidth=2.2, label="Estimate")

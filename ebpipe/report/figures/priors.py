@@ -8,34 +8,23 @@ from scipy import special
 from ebpipe.core.arrays import Array
 from ebpipe.core.families import Betas, Family, Gammas, Normals
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.registry import FAMILIES
-from ebpipe.report.drawing import BLUE, PALE, chart, finish, scale, spread, whole_numbers
+from ebpipe.report.drawing import BLUE, chart, finish, log_scale
 from ebpipe.report.study import Study
 from ebpipe.report.words import level, number, percent, quantity
 
 MOST_POINTS = 400
 
 
-def mixture(study: Study) -> Mixture | None:
-    """The shown segment's prior, rebuilt from its rows of `priors`."""
-    rows = study.prior.filter(pl.col("weight") > 0, segment=study.segment)
-    if not len(rows) or "observed" in study.spec.roles:
-        return None
-    fields = {column.name: column.to_numpy() for column in rows.select(pl.selectors.float())}
-    mean, sd = fields["mean"], fields["sd"]
-    fields |= {"at": mean, "lower": mean - 3**0.5 * sd, "upper": mean + 3**0.5 * sd, "scale": sd / 2**0.5}
-    family = FAMILIES[rows["family"][0]]
-    return Mixture.of(family, fields["weight"], **{name: fields[name] for name in family.__match_args__})
-
-
-@chart("The prior", when=mixture)
+@chart("The prior", when=lambda study: study.mixture)
 def prior(study: Study, axes: Axes) -> str:
     caption = f"How the true {quantity(study)}s vary from unit to unit, with chance taken out."
     if "covariates" in study.spec.roles:
         caption += " Each row's covariates move this prior."
+    if study.options.get("se_power"):
+        caption += " Each row's standard error rescales this prior."
     if len(curve := study.curve("prior", "theta", "g")) > 2:
         return caption + _on_grid(study, curve, axes)
-    fitted = mixture(study)
+    fitted = study.mixture
     assert fitted
     mean, variance = (values[:, 0] for values in fitted.components.moments())
     weights, point = fitted.weights[:, 0], variance == 0
@@ -61,8 +50,8 @@ def prior(study: Study, axes: Axes) -> str:
     finish(axes, f"True {quantity(study)}", "Density")
     for at, weight in zip(mean[point], weights[point], strict=True):
         axes.axvline(at, 0, 0.92, color=BLUE)
-        text, place = f"  {percent(weight)} at exactly {number(at)}", axes.get_xaxis_transform()
-        axes.text(at, 0.92, text, transform=place, va="top", size=9)
+        text, place = f"{percent(weight)} at exactly {number(at)}", axes.get_xaxis_transform()
+        axes.annotate(text, (at, 0.9), (6, 0), xycoords=place, textcoords="offset points", size=9)
     return caption
 
 
@@ -104,34 +93,6 @@ def _on_grid(study: Study, curve: pl.DataFrame, axes: Axes) -> str:
     axes.plot(x, density, color=BLUE, label="Fitted prior")
     axes.set_ylim(0)
     if logged:
-        scale(axes.xaxis)
+        log_scale(axes.xaxis)
     finish(axes, f"True {quantity(study)}" + " (log scale)" * bool(logged), "Density")
     return " The band leaves out the bias of smoothing."
-
-
-@chart(
-    "Observed and fitted", when=lambda study: len(study.curve("frequencies", "count", "observed", "fitted"))
-)
-def frequencies(study: Study, axes: Axes) -> str:
-    curve = study.curve("frequencies", "count", "observed", "fitted")
-    observed = curve["observed"].to_numpy()
-    axes.stairs(
-        observed,
-        np.append(curve["count"], curve["count"][-1] + 1) - 0.5,
-        fill=True,
-        color=PALE,
-        label="Observed",
-    )
-    dots = spread(curve, MOST_POINTS)
-    axes.plot(dots["count"], dots["fitted"], "o-" if len(curve) <= 30 else "-", color=BLUE, label="Fitted")
-    logged = observed.max() > 100 * observed[observed > 0].min()
-    if logged:
-        scale(axes.yaxis)
-        axes.set_ylim(observed[observed > 0].min() / 2)
-    whole_numbers(axes.xaxis)
-    finish(
-        axes,
-        "Successes" if "successes" in study.spec.roles else "Count",
-        "Units" + " (log scale)" * bool(logged),
-    )
-    return "How many units had each count, and how many the fitted prior predicts. They should match."

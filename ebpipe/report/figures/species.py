@@ -3,7 +3,7 @@
 import polars as pl
 from matplotlib.axes import Axes
 
-from ebpipe.report.drawing import BLUE, GREEN, MUTED, ORANGE, chart, finish, scale, spread
+from ebpipe.report.drawing import BLUE, GREEN, MUTED, ORANGE, chart, finish, log_scale, spread
 from ebpipe.report.study import Study
 from ebpipe.report.words import level
 
@@ -42,7 +42,7 @@ def abundances(study: Study, axes: Axes) -> str:
     curve = spread(study.curve("good_turing", "count", "species").filter(pl.col("species") > 0), 300)
     axes.plot(curve["count"], curve["species"], "o", color=MUTED, alpha=0.7, label="Observed")
     axes.plot(curve["count"], curve["smoothed_species"], color=BLUE, label="Good-Turing smoothing")
-    scale(axes.xaxis)
-    scale(axes.yaxis)
+    log_scale(axes.xaxis)
+    log_scale(axes.yaxis)
     finish(axes, "Times seen (log scale)", "Species (log scale)")
     return "The more species were seen only once or twice, the more remain unseen."

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from ebpipe.report.drawing import BLUE, GREY, MUTED, ORANGE, PALE, chart, finish, scale
+from ebpipe.report.drawing import BLUE, GREY, MUTED, ORANGE, PALE, chart, finish, log_scale, tick
 from ebpipe.report.study import Study
 from ebpipe.report.words import level
 
@@ -27,10 +27,10 @@ def sorted_p_values(study: Study, axes: Axes) -> str:
             axes.plot(rank[part], p[rank[part] - 1].clip(LEAST_P), "o", color=colour, ms=3.8, label=name)
     fdr, ends = study.options["fdr"], np.array([1, max(len(p), 2)])
     axes.plot(ends, fdr * ends / tests, color=ORANGE, linewidth=1.4, label=f"BH line at {level(fdr)}")
-    scale(axes.xaxis)
-    scale(axes.yaxis)
+    log_scale(axes.xaxis)
+    log_scale(axes.yaxis)
     finish(axes, "Rank (log scale)", "p-value (log scale)")
-    caption = "Benjamini-Hochberg accepts every test up to the last one under the line."
+    caption = "Benjamini-Hochberg counts as discoveries all tests up to the last one under the line."
     if study.options.get("adjust") not in ("BH", "fdr"):
         caption += " The discoveries here follow this analysis's own rule."
     return caption + f" P-values under {LEAST_P:g} are drawn at that value." * bool(p[0] < LEAST_P)
@@ -55,7 +55,11 @@ def histogram(study: Study, axes: Axes) -> str:
     axes.plot(curve["z"], curve["fitted"], color=BLUE, label="Fitted")
     axes.plot(curve["z"], curve["null"], "--", color=ORANGE, linewidth=1.4, label="Null")
     axes.set_ylim(0)
-    finish(axes, "z", "Tests")
+    axes.set_yscale("function", functions=(np.sqrt, np.square))  # so that the tails show
+    top = curve["count"].to_numpy().max()
+    ticks = [0, *np.unique([round(float(f"{top * share:.1g}")) for share in (0.03, 0.15, 0.45, 0.85)])]
+    axes.set_yticks(ticks, map(tick, ticks))
+    finish(axes, "z", "Tests (square-root scale)")
     return "The null is what tests with no effect would give. Whatever stands above it is likely to be real."
 
 
