@@ -1,6 +1,7 @@
 """npmle against mixsqp, on the data that it was tuned on and on other shapes; and at scale."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,8 @@ import ebpipe
 from benchmarks.harness import Timing, time_process, time_python, time_r
 
 MIXSQP = """
-    raw <- if (!is.null(d$count)) d$count / d$exposure else if (!is.null(d$trials)) d$successes / d$trials else d$estimate
+    raw <- if (!is.null(d$count)) d$count / d$exposure else
+      if (!is.null(d$trials)) d$successes / d$trials else d$estimate
     logs <- vapply(seq(min(raw), max(raw), length.out = 300), function(theta) {
       if (!is.null(d$count)) dpois(d$count, theta * d$exposure, log = TRUE)
       else if (!is.null(d$trials)) dbinom(d$successes, d$trials, theta, log = TRUE)
@@ -80,14 +82,6 @@ def ten_million():
     return Timing(job, seconds, "30 s and 2 GB", note=f"{memory:.2f} GB")
 
 
-def _job(name, *arguments):
-    def job():
-        return against_mixsqp(*arguments)
-
-    job.__name__ = name
-    return job
-
-
 OTHER_SHAPES = [
     "two far clusters",
     "all null",
@@ -97,9 +91,9 @@ OTHER_SHAPES = [
     "binomial",
 ]
 JOBS = [
-    _job("headline", "sparse effects", 100_000, "200x"),
-    _job("small", "sparse effects", 1000, "10x"),
-    *(_job("shapes", shape, 100_000, "") for shape in OTHER_SHAPES),
+    partial(against_mixsqp, "sparse effects", 100_000, "200x"),
+    partial(against_mixsqp, "sparse effects", 1000, "10x"),
+    *(partial(against_mixsqp, shape, 100_000, "") for shape in OTHER_SHAPES),
     intervals,
     segments,
     ten_million,

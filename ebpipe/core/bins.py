@@ -10,6 +10,7 @@ from ebpipe.core.likelihoods import Binomial, Likelihood, Normal, Poisson, Stude
 BIN_WIDTH = np.pi / 16  # in standard errors; not round, so that round data do not fall on an edge
 FAR = 2.0**32  # past this many bins from the centre they widen, so that a key fits in 64 bits
 LEVELS_PER_OCTAVE = 4  # of the standard error
+FINER_FROM = 300_000  # units; bins half the size then save a sweep over the exact rows
 
 
 def stabilised(data: Likelihood) -> tuple[Array, Array]:
@@ -42,10 +43,12 @@ class Binned:
     totals: Array
 
 
-def binned(data: Likelihood, units: Array, width: float = BIN_WIDTH) -> Binned:
+def binned(data: Likelihood, units: Array, fineness: float | None = None) -> Binned:
+    if fineness is None:
+        fineness = 2 if units.sum() > FINER_FROM else 1
     if not units.all():
         data, units = data.take(units > 0), units[units > 0]
-    key = _bin_key(data, width)
+    key = _bin_key(data, BIN_WIDTH / fineness, LEVELS_PER_OCTAVE * max(fineness, 1))
     order = np.argsort(key)
     key, data, units = key[order], data.take(order), units[order]
     starts = np.flatnonzero(np.append(True, key[1:] != key[:-1]))
@@ -56,19 +59,19 @@ def binned(data: Likelihood, units: Array, width: float = BIN_WIDTH) -> Binned:
 
 def outline(bins: Binned, most: int = 5000) -> tuple[Likelihood, Array]:
     """The bins' means and totals, in wider bins if there are too many."""
-    width = BIN_WIDTH
-    while len(bins.totals) > most and width < 1e30:
-        width *= max(len(bins.totals) / most, 2)
-        bins = binned(bins.means, bins.totals, width)
+    fineness = 2.0
+    while len(bins.totals) > most and fineness > 1e-30:
+        fineness /= max(len(bins.totals) / most, 2)
+        bins = binned(bins.means, bins.totals, fineness)
     return bins.means, bins.totals
 
 
-def _bin_key(data: Likelihood, width: float) -> Array:
+def _bin_key(data: Likelihood, width: float, per_octave: float) -> Array:
     """An integer that sorts rows by the level of their standard error, then by position."""
     position, se = stabilised(data)
     least = se.min()
-    level = ((np.log2(se) - np.log2(least)) * LEVELS_PER_OCTAVE + 0.5).astype(np.int64)
-    widths = width * np.exp2(np.log2(least) + np.arange(level.max() + 1) / LEVELS_PER_OCTAVE)
+    level = ((np.log2(se) - np.log2(least)) * per_octave + 0.5).astype(np.int64)
+    widths = width * np.exp2(np.log2(least) + np.arange(level.max() + 1) / per_octave)
     low, high = position.min(), position.max()
     if high - low < FAR * widths[0]:
         cell = (position - (low + high) / 2) / widths[level]

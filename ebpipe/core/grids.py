@@ -22,14 +22,11 @@ def adaptive_grid(bins: Binned) -> Array:
     position, se = stabilised(bins.means)
     precision = bins.totals * (se.min() / se) ** 2
     pooled = np.average(bins.means.raw, weights=precision)  # the best single atom
-    points = [unstabilised(bins.means, lattice(position, se, bins.totals)), [pooled]]
+    points: list[Array] = [unstabilised(bins.means, lattice(position, se, bins.totals)), np.array([pooled])]
     if isinstance(bins.means, Poisson | Binomial):  # rare events: the whole prior is within one se of an end
         ladder = 2.0 ** np.arange(-3, 7)
-        points += (
-            [1 - (1 - pooled) * ladder]
-            if isinstance(bins.means, Binomial) and pooled > 0.5
-            else [pooled * ladder]
-        )
+        near_one = isinstance(bins.means, Binomial) and pooled > 0.5
+        points.append(1 - (1 - pooled) * ladder if near_one else pooled * ladder)
     grid = np.unique(np.clip(np.concatenate(points), bins.means.raw.min(), bins.means.raw.max()))
     return grid[np.append(True, np.diff(grid) > 1e-14 * np.abs(grid[1:]))]
 

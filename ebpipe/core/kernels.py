@@ -35,11 +35,13 @@ def compiled(function: F) -> F:
     return cast(F, numba.njit(cache=True, nogil=True, fastmath=reorder, error_model="numpy")(function))
 
 
-@intrinsic
-def _reinterpret(_: Any, value: Any) -> Any:
+def _bitcast(_: Any, value: Any) -> Any:
     """A double's bits as an integer, or the reverse."""
     other = numba.int64 if value == numba.float64 else numba.float64
     return other(value), lambda context, code, _, args: code.bitcast(args[0], context.get_value_type(other))
+
+
+_reinterpret: Any = intrinsic(_bitcast)
 
 
 @compiled

@@ -17,7 +17,7 @@ from ebpipe.core.families import Atoms, Betas, Family, Gammas, Normals
 from ebpipe.core.grids import lattice
 from ebpipe.core.likelihoods import Binomial, Likelihood, Poisson, StudentT
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.weights import Solution, maximise
+from ebpipe.core.weights import maximise
 
 # Both were set by simulation, for coverage near the level from 15 units up.
 REWARD = 1.5  # a row's variance is inflated by about REWARD / √units
@@ -26,8 +26,8 @@ DOUBT = 3.0  # a bump's variance grows by this many times the variance of its pl
 WIDTH_STEP = 1.5
 CENTRE_STEP = 0.7  # in widths
 LEAST_WORTH = 2.3  # units: a bump for one or two rows would only hand them back their own noise
-PRUNED_FROM = 5000  # units
-LOSS_PER_UNIT, MOST_LOSS = 2e-4, 15.0  # of log-likelihood, for a bump that is dropped
+PRUNED_FROM, FEW_BUMPS = 5000, 3  # units; and the bumps that are cheap enough to keep
+MEAN_LOSS, WORST_LOSS = 2e-4, 3.0  # of a row's log-likelihood, when a bump is dropped
 T_SPACINGS = ((0.15, 80), (0.25, 80), (0.4, 100), (0.6, 300), (0.9, 1000))
 
 
@@ -137,15 +137,21 @@ def smooth(
 def _pruned(table: Array, units: Array, weights: Array) -> Array:
     """Every bump costs each row time, so drop those that the others can stand in for, lightest first."""
 
-    def refit(kept: Array) -> Solution:
-        return maximise(Evidence.of_table(table[kept], units), start=weights[kept], aim=1e-7)
+    def refit(kept: Array) -> tuple[Array, Array]:
+        found = maximise(Evidence.of_table(table[kept], units), start=weights[kept], aim=1e-7).weights
+        logs = table[kept[found > 0]] + np.log(found[found > 0, None])
+        return np.bincount(kept, found, len(weights)), np.logaddexp.reduce(logs)
 
-    kept = np.flatnonzero(weights)
-    best, allowed = refit(kept), min(LOSS_PER_UNIT * units.sum(), MOST_LOSS)
-    for bump in kept[np.argsort(weights[kept])][:-1]:
-        if (trial := refit(kept[kept != bump])).log_likelihood > best.log_likelihood - allowed:
-            kept, best = kept[kept != bump], trial
-    return np.bincount(kept, best.weights, len(weights))
+    used = np.flatnonzero(weights)
+    best, densities = refit(used)
+    for bump in used[np.argsort(weights[used])]:
+        if len(used) <= FEW_BUMPS:
+            break
+        trial, after = refit(used[used != bump])
+        loss = densities - after
+        if np.average(loss, weights=units) < MEAN_LOSS and loss.max() < WORST_LOSS:
+            used, best, densities = used[used != bump], trial, after
+    return best
 
 
 def points_for(data: Likelihood, units: Array) -> Array | None:

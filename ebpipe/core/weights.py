@@ -94,7 +94,7 @@ def maximise(
         log_likelihood, gradient = evidence.sweep(weights)
         objective = log_likelihood
         if len(held):
-            objective += held_counts @ np.log(weights[held])
+            objective += float(held_counts @ np.log(weights[held]))
             gradient[held] += held_counts / weights[held]
         gradient /= total
         return _Point(weights, log_likelihood, objective, gradient, gradient.max() - 1)
