@@ -60,7 +60,7 @@ def _of_ordered(mixture: Mixture, levels: Sequence[float]) -> list[Array]:
 
 
 def _beside_points(mixture: Mixture, points: Array, levels: Sequence[float]) -> list[Array]:
-    """A quantile is at a point mass, or else it is a quantile of the rest, at a level that allows for them."""
+    """A quantile is at a point mass, or is one of the rest at a level that allows for the masses."""
     some = points.any(axis=1)
     at, mass = np.broadcast_arrays(
         mixture.components.select(some).moments()[0], mixture.weights[some] * points[some]
