@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from ebpipe.analysis.fitting import fit_each
-from ebpipe.analysis.observations import REPEATS, observe, read_number
+from ebpipe.analysis.observations import REPEATS, observe
 from ebpipe.analysis.outputs import attach, output_frame, place
 from ebpipe.analysis.posterior import Batch, batches
 from ebpipe.analysis.sampling import aggregate, sample_units, take, units_of
@@ -21,6 +21,7 @@ from ebpipe.core.likelihoods import Likelihood, likelihood_of
 from ebpipe.core.mixture import Mixture, update
 from ebpipe.core.segments import Segments
 from ebpipe.core.splitting import conjugate, information, judge, pool, split, unshrunk
+from ebpipe.files.numbers import read_number
 
 if TYPE_CHECKING:
     from ebpipe.analysis.result import Result

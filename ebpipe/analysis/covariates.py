@@ -10,7 +10,7 @@ from ebpipe.analysis.labels import as_label
 from ebpipe.core.arrays import Columns
 from ebpipe.core.checks import Problem
 from ebpipe.core.errors import require
-from ebpipe.files.numbers import as_number, is_unreadable
+from ebpipe.files.numbers import read_number
 
 MAX_TERMS = 200
 
@@ -47,7 +47,7 @@ def encode(table: pl.DataFrame, covariates: Sequence[Covariate]) -> tuple[Column
     for covariate in covariates:
         name, column = covariate.column, table[covariate.column]
         if covariate.levels is None:
-            terms[name] = pl.select(as_number(pl.lit(column), column.dtype)).to_series().to_numpy()
+            terms[name] = read_number(column)[0]
             found.append(Problem(f"{name} is missing or not a number", ~np.isfinite(terms[name]), False))
         else:
             labels = as_label(column)
@@ -65,6 +65,6 @@ def _is_numeric(column: pl.Series) -> bool:
     if column.dtype != pl.String:
         return column.dtype.is_numeric()
     distinct = column.unique().drop_nulls()
-    words = pl.select(is_unreadable(pl.lit(distinct), pl.String()).sum()).item()
+    words = read_number(distinct)[1].sum()
     is_measured = distinct.str.contains(r"^\s*-?\d*\.\d").any() or (words and len(distinct) > 20)
     return bool(is_measured) and words <= len(distinct) / 10

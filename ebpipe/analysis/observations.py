@@ -14,7 +14,7 @@ from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.checks import Problem, problems
 from ebpipe.core.errors import InputError, require
 from ebpipe.core.segments import Segments
-from ebpipe.files.numbers import as_number, is_unreadable
+from ebpipe.files.numbers import read_number
 
 REPEATS = "__repeats"  # in a frequency table: how many input rows are like this one
 
@@ -79,16 +79,6 @@ def read_roles(table: pl.DataFrame, spec: Spec) -> tuple[Columns, list[Problem]]
             numbers[role], unreadable = read_number(table[names[0]])
             found.append(Problem(f"{role} is not a number", unreadable))
     return numbers | labels, [*found, *problems(numbers)]
-
-
-def read_number(column: pl.Series) -> tuple[Array, Array]:
-    """The column's values, NaN where there is none, and where that is because it holds something else."""
-    kind = column.dtype
-    require(
-        not (kind.is_nested() or kind.is_temporal()), f"Column '{column.name}' holds {kind}, not numbers."
-    )
-    read = column.to_frame("x").select(as_number(pl.col("x"), kind), bad=is_unreadable(pl.col("x"), kind))
-    return read.to_series(0).to_numpy(), read["bad"].fill_null(False).to_numpy()
 
 
 def require_sound(observations: Observations, table: pl.DataFrame, spec: Spec) -> None:

@@ -4,8 +4,21 @@ import sys
 
 import polars as pl
 
+from ebpipe.core.arrays import Array
+from ebpipe.core.errors import require
+
 MISSING = ["", ".", "NA", "na", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "-nan"]
 MISSING += ["NULL", "null", "None", r"\N"]
+
+
+def read_number(column: pl.Series) -> tuple[Array, Array]:
+    """The column's values, NaN where there is none, and where that is because it holds something else."""
+    kind = column.dtype
+    require(
+        not (kind.is_nested() or kind.is_temporal()), f"Column '{column.name}' holds {kind}, not numbers."
+    )
+    read = column.to_frame("x").select(as_number(pl.col("x"), kind), bad=is_unreadable(pl.col("x"), kind))
+    return read.to_series(0).to_numpy(), read["bad"].fill_null(False).to_numpy()
 
 
 def as_number(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
