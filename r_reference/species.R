@@ -20,11 +20,8 @@ check <- function(data, options, fit) {
       check_gamma("recommended", x, y, python$rare_max_count, python$rare_shape, NULL, python$rare_gamma, t, of)
     }
   })
-  if (is.finite(most) || max(x) == 1 || max(x) > 1e7) {
-    against("preseqR::fisher.rSAC", not_run("fit", "preseqR needs a whole table, whose largest count is 2 to 1e7."))
-  } else {
-    check_preseq(x, y, t, python, of)
-  }
+  # preseqR has no model of a table that is cut off, and expands the largest count.
+  if (!is.finite(most) && max(x) > 1 && max(x) <= 1e7) check_preseq(x, y, t, python, of)
   if (sum(y) + beyond > 2e6 || n > 2^31 - 1) {
     against("iNEXT::ChaoRichness", not_run("chao1", "iNEXT and vegan need a vector with a count for each species."))
   } else {

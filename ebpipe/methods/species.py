@@ -78,7 +78,7 @@ def species(
     gamma = _fit_whole_table(given)
     table = gamma.table
     log_series = FisherGamma.at_shape(table, 0.0)
-    rare = _fit_rare_species(table)
+    rare, rivals = _fit_rare_species(table)
     status, note = _diagnosis(given, gamma)
     horizon = 0.0 if status == "not_identified" else _horizon(table, rare)
 
@@ -90,7 +90,7 @@ def species(
     models = {
         "fisher_gamma": _new_species(gamma, effort),
         "fisher_log_series": log_series.fitted_singletons(lambda at: log_series.per_singleton(at, effort)),
-        "recommended": _recommended(rare, effort),
+        "recommended": _recommended(rare, rivals, effort),
     }
     curves = {"new_species": _side_by_side(sums, models, effort, horizon, z)}
     if len(table.x) > 1:
@@ -142,12 +142,18 @@ def _fit_whole_table(table: Abundances) -> FisherGamma:
     return cut_off if cut_off.log_likelihood - whole.log_likelihood > CUT_OFF_EVIDENCE else whole
 
 
-def _fit_rare_species(table: Abundances) -> FisherGamma | None:
-    """Unseen species are like the rarest seen ones, so common ones have a say only if they fit the model."""
-    if not table.seen(1):
-        return None
-    fits = (FisherGamma.fit(table.up_to(most), RARE_CEILING) for most in RARE_COUNTS)
-    return next(fit for fit in fits if fit.adequacy > 0.2)
+def _fit_rare_species(table: Abundances) -> tuple[FisherGamma | None, list[FisherGamma]]:
+    """Unseen species are like the rarest seen ones, so common ones have a say only if they fit the model.
+
+    Gives the fit that is chosen, and the wider ones that were passed over.
+    """
+    rivals: list[FisherGamma] = []
+    for most in RARE_COUNTS if table.seen(1) else ():
+        fit = FisherGamma.fit(table.up_to(most), RARE_CEILING)
+        if fit.adequacy > 0.2:
+            return fit, rivals
+        rivals.append(fit)
+    return None, rivals
 
 
 def _new_species(model: FisherGamma | None, t: Array) -> tuple[Array, Array]:
@@ -155,10 +161,11 @@ def _new_species(model: FisherGamma | None, t: Array) -> tuple[Array, Array]:
     return model.new_species(t) if model and model.table.seen(1) else (np.zeros(len(t)), t)
 
 
-def _recommended(rare: FisherGamma | None, t: Array) -> tuple[Array, Array]:
-    """In a large sample the error is mostly the model's, so the se allows for that too."""
+def _recommended(rare: FisherGamma | None, rivals: list[FisherGamma], t: Array) -> tuple[Array, Array]:
+    """The se allows for the model's own error, and for a rival having been passed over by chance."""
     value, se = _new_species(rare, t)
-    return value, np.hypot(se, MODEL_ERROR * np.log1p(t) ** 2 * value)
+    doubt = sum((rival.new_species(t)[0] - value) ** 2 for rival in rivals) / (len(rivals) + 1)
+    return value, np.sqrt(se**2 + (MODEL_ERROR * np.log1p(t) ** 2 * value) ** 2 + doubt)
 
 
 def _horizon(table: Abundances, rare: FisherGamma | None) -> float:
