@@ -145,12 +145,15 @@ def table_columns(columns: Columns, frequency: Array | None) -> Columns:
 def _mean_up_to(rates: Array, frequency: Array | None) -> Array:
     order = np.argsort(rates)
     rising = rates[order]
-    units = np.ones(len(rates)) if frequency is None else frequency[order]
-    total = np.cumsum(units)
-    means = np.divide(np.cumsum(rising * units), total, out=rising.copy(), where=total > 0)
-    means[:-1][rising[1:] <= rising[:-1] * (1 + 1e-12)] = 1  # ties, to rounding, take the last one's mean
-    rising[order] = np.fmin.accumulate(means[::-1])[::-1]
-    return rising
+    tied = rising[1:] <= rising[:-1] * (1 + 1e-12)  # to rounding
+    units = np.ones(len(rates)) if frequency is None else frequency[order].astype(float)
+    means = rising * units  # in place from here: these are the largest arrays of a large table
+    np.cumsum(means, out=means)
+    np.cumsum(units, out=units)
+    np.divide(means, units, out=rising, where=units > 0)
+    rising[:-1][tied] = 1  # so that each takes the mean at the last of its ties
+    means[order] = np.fmin.accumulate(rising[::-1], out=units)[::-1]
+    return means
 
 
 def _standardised(data: Likelihood, se_power: float) -> tuple[Normal | StudentT, Array | float]:

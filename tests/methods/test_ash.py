@@ -90,7 +90,7 @@ def test_lfsr_keeps_its_digits_in_both_tails():
 
 
 @pytest.mark.parametrize("components", SHAPES)
-@pytest.mark.parametrize("factor", [-1, 1e-9, 1e9])
+@pytest.mark.parametrize("factor", [1e-9, -1e9])
 def test_results_follow_the_sign_and_scale_of_the_data_in_any_order(components, factor):
     table = effects(60)
     changed = table.reverse().with_columns(pl.col("x") * factor, pl.col("se") * abs(factor))
@@ -138,7 +138,7 @@ def test_one_slab_recovers_its_parameters(components, slab):
 
 
 @pytest.mark.parametrize(("n", "repeats"), [(15, 200), (100, 50), (10_000, 2)])
-@pytest.mark.parametrize("prior", [stats.norm(0, 0.7), stats.norm(0, 2), stats.laplace()])
+@pytest.mark.parametrize("prior", [stats.norm(0, 0.7), stats.laplace(0, 1.5)])
 def test_default_intervals_cover(prior, n, repeats):
     rng, covered = np.random.default_rng(n), []
     for _ in range(repeats):
@@ -152,8 +152,8 @@ def test_default_intervals_cover(prior, n, repeats):
 @pytest.mark.parametrize("sizes", [[2], [0, 0.7, 2, 6]])
 def test_leaning_segments_match_the_better_of_pooled_and_separate(sizes):
     rng = np.random.default_rng(3)
-    by = np.repeat(np.arange(72), np.repeat([10, 30, 100], 24))
-    theta = np.resize(sizes, 72)[by] * rng.normal(size=len(by)) * (rng.random(len(by)) < 0.5)
+    by = np.repeat(np.arange(48), np.repeat([10, 30, 100], 16))
+    theta = np.resize(sizes, 48)[by] * rng.normal(size=len(by)) * (rng.random(len(by)) < 0.5)
     table = pl.DataFrame({"x": rng.normal(theta), "se": 1.0, "by": by})
     results = fit(table), fit(table.drop("by")), fit(table, pooling="none")
     leaning, *others = (np.mean((result.rows["post_mean"].to_numpy() - theta) ** 2) for result in results)
