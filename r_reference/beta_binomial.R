@@ -7,12 +7,11 @@ max_rows <- 3000
 check <- function(data, options, fit) {
   used <- data$frequency > 0 & data$trials > 0
   p <- fit$parameters$prior_mean
-  two_points <- length(fit$prior$weight) == 2
+  two_points <- fit$prior$family == "beta" && is.null(fit$parameters$alpha)
   strength <- if (two_points) 0 else (fit$parameters$alpha %||% Inf) + (fit$parameters$beta %||% Inf)
   mean <- plogis(row_levels(qlogis, data, fit, used))
   credibility <- ifelse(data$trials > 0, data$trials / (data$trials + strength), 0)
-  if (two_points) credibility[data$successes %% pmax(data$trials, 1) != 0] <- NA # the prior rules these out
-  if (!anyNA(credibility)) check_rows(fit, credibility, data$successes / data$trials, mean, data$trials)
+  check_rows(fit, credibility, data$successes / data$trials, mean, data$trials)
 
   data <- keep_rows(data, used)
   won <- data$successes

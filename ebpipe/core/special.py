@@ -56,7 +56,10 @@ def rising_derivatives(step: Array, x: Array) -> Derivatives:
     ratio, ratio_slope, ratio_curvature = log1p_ratio(z)
     damped = 1 / (1 + z)
     square, pull = damped * damped, x * damped
-    low, high = _stirling_remainder(step), _stirling_remainder(step * damped)
+    # Segments laid end to end give runs of equal steps, and each run is worked out once.
+    runs = np.flatnonzero(np.diff(step, prepend=-1))
+    low = np.repeat(_stirling_remainder(step[runs]), np.diff(runs, append=len(step)), axis=1)
+    high = _stirling_remainder(step * damped)
     return (
         x * (ratio - 1) + (x - 0.5) * z * ratio + high[0] - low[0],
         x * x * ratio_slope + (x - 0.5) * pull + high[1] * square - low[1],
@@ -69,19 +72,17 @@ def rising_derivatives(step: Array, x: Array) -> Derivatives:
 
 def _stirling_remainder(y: Array) -> Derivatives:
     """log Γ(1 / y) less Stirling's formula."""
-    s = y * y
+    s = np.minimum(y, 0.1) ** 2
     value = y * (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s / 1188))))
     slope = 1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132)))
     curvature = y * (-1 / 60 + s * (1 / 63 - s * (1 / 40 - s * 2 / 33)))
     if len(far := np.flatnonzero(y > 0.1)):
-        # Segments laid end to end give runs of equal values, and each run is worked out once.
-        first = np.append(True, y[far[1:]] != y[far[:-1]])
-        run, a = np.cumsum(first) - 1, 1 / y[far[first]]
+        a = 1 / y[far]
         log_a = np.log(a)
         by_a = special.digamma(a) - log_a + 0.5 / a
-        value[far] = (special.gammaln(a) - (a - 0.5) * log_a + a - LOG_ROOT_2PI)[run]
-        slope[far] = (-a * a * by_a)[run]
-        curvature[far] = (a * a * (a * a * _trigamma(a) - a - 0.5 + 2 * a * by_a))[run]
+        value[far] = special.gammaln(a) - (a - 0.5) * log_a + a - LOG_ROOT_2PI
+        slope[far] = -a * a * by_a
+        curvature[far] = a * a * (a * a * _trigamma(a) - a - 0.5 + 2 * a * by_a)
     return value, slope, curvature
 
 

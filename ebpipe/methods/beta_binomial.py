@@ -19,6 +19,8 @@ from ebpipe.core.mixture import Mixture
 from ebpipe.core.segments import Segments
 from ebpipe.core.special import Derivatives, log_choose, rising_derivatives
 
+NO_STRENGTH = 1e-15  # as good as points at 0 and 1, yet a new row with mixed outcomes has a posterior
+
 
 def beta_binomial(
     successes: ArrayLike,
@@ -75,10 +77,9 @@ def fit_segments(segments: Segments, pooled: Fit) -> list[Fit]:
 
 def row_columns(prior: Mixture, data: Binomial, posterior: Mixture) -> Columns:
     """The weight on the row's own proportion, and the successes expected from as many trials again."""
+    credibility = np.zeros(len(data))
     if isinstance(family := prior.components, Betas):
         credibility = data.trials / (data.trials + (family.alpha + family.beta)[0])
-    else:  # one point ignores the row; points at 0 and 1 follow it wholly
-        credibility = (data.trials > 0) * (prior.sd > 0).astype(float)
     return {"credibility": credibility, "predicted_count": posterior.mean * data.trials}
 
 
@@ -108,7 +109,7 @@ def _limit(sample: Sample) -> Fit | None:
     # Half a mixed row among all these would give about this strength.
     strength = 0.5 / (shares.prod() * 2 * sample.total(special.digamma(data.trials) + np.euler_gamma))
     return limit_fit(
-        Mixture.of(Atoms, shares, at=[0, 1]),
+        Mixture.of(Betas, alpha=NO_STRENGTH * shares[1], beta=NO_STRENGTH * shares[0]),
         Betas(strength * shares[1] * ONE, strength * shares[0] * ONE),
         float(units @ np.log(shares)),
         "Every row is all successes or all failures: the prior is two points, 0 and 1.",

@@ -42,7 +42,7 @@ def average(table: Table, optimum: Optimum, *, restrained: bool) -> Average:
         high = max(high, marginal.reach[1])
     # Nodes are even in √dispersion near 0, and in its logarithm far from 0.
     knee = np.clip(scale - best, marginal.reach[0], max(marginal.plausible, marginal.reach[0]))
-    edges = np.linspace(*np.arcsinh(np.sqrt(np.array([low, high]) / knee)), NODES + 1)
+    edges = np.linspace(np.arcsinh(np.sqrt(low / knee)), np.arcsinh(np.sqrt(high / knee)), NODES + 1)
     nodes = (edges[1:] + edges[:-1]) / 2
     dispersions = knee * np.sinh(nodes) ** 2
 
@@ -51,7 +51,8 @@ def average(table: Table, optimum: Optimum, *, restrained: bool) -> Average:
         log_weights = (slope + table.width / 2) * away - (away / sd) ** 2 / 2
     else:
         along = profile(table, optimum.coefficients, dispersions, 4, restrained=restrained)
-        log_weights = along.value - np.linalg.slogdet(along.information)[1] / 2
+        with np.errstate(invalid="ignore"):  # a node that overflowed is ruled out below
+            log_weights = along.value - np.linalg.slogdet(along.information)[1] / 2
     log_weights += np.log(np.cosh(nodes)) - np.log1p(dispersions / marginal.plausible)
     log_weights[~np.isfinite(log_weights)] = -np.inf
     weights = np.exp(log_weights - log_weights.max())

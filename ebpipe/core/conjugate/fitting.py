@@ -1,5 +1,6 @@
 """From a method's rows to its `Fit`."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -71,8 +72,8 @@ def fit_prior(marginal: Marginal[Any], sample: Sample, *, flat: bool = False) ->
     coefficients, dispersion = optimum.coefficients, optimum.dispersion
     free = slice(None if dispersion else -1)
     covariance = np.zeros_like(optimum.totals.information[0])
-    covariance[free, free] = inverse(optimum.totals.information[0, free, free])
-    separated = marginal.link != "identity" and (np.diag(covariance)[1:-1] > SEPARATED).any()
+    covariance[free, free] = inverse(optimum.totals.information[0, free, free], no_curvature=1e-16)
+    separated = marginal.link != "identity" and any(np.diag(covariance)[1:-1] > SEPARATED)
 
     @cache
     def averaged() -> Average:
@@ -84,11 +85,7 @@ def fit_prior(marginal: Marginal[Any], sample: Sample, *, flat: bool = False) ->
         return Mixture(ONE, family if table.width > 1 else widened(family, variance))
 
     values = reported(marginal, sample.design, np.append(coefficients, dispersion)[None], covariance[None])
-    parameters = {
-        name: Parameter(value.item(), se.item() if np.isfinite(se) else None)
-        for name, (value, se) in values.items()
-        if np.isfinite(value)
-    }
+    (parameters,) = named(values)
     if dispersion or marginal.link == "identity":
         prior = marginal.prior(coefficients[0] * ONE, dispersion * ONE)
     else:
@@ -97,14 +94,8 @@ def fit_prior(marginal: Marginal[Any], sample: Sample, *, flat: bool = False) ->
     if sample.design and table.width > 1:
         regression = regression_of(marginal, sample.design, coefficients, averaged())
 
-    status: Status = "ok"
-    notes = []
-    if not optimum.converged:
-        status, notes = "not_converged", ["The search for the best prior stopped early."]
-    elif flat:
-        status, notes = "not_identified", ["With one trial a row, the prior's strength is not identified."]
-    elif not dispersion:
-        status, notes = "boundary", ["The rows differ no more than noise explains: the prior is one point."]
+    status, note = verdict(dispersion, converged=optimum.converged, flat=flat)
+    notes = [note] if note else []
     if separated:
         notes.append("A coefficient has no finite estimate, as when a category has no events.")
     if sample.design and sample.design.left_out:
@@ -116,6 +107,16 @@ def fit_prior(marginal: Marginal[Any], sample: Sample, *, flat: bool = False) ->
         status=status,
         note=" ".join(notes) or None,
     )
+
+
+def verdict(dispersion: float, *, converged: bool, flat: bool) -> tuple[Status, str | None]:
+    if not converged:
+        return "not_converged", "The search for the best prior stopped early."
+    if flat:
+        return "not_identified", "With one trial a row, the prior's strength is not identified."
+    if not dispersion:
+        return "boundary", "The rows differ no more than noise explains: the prior is one point."
+    return "ok", None
 
 
 def limit_fit(prior: Mixture, averaged: Family, log_likelihood: float, note: str) -> Fit:
@@ -151,6 +152,22 @@ def reported(
             for j, name in enumerate(["intercept", *(f"coef:{term}" for term in design.terms)]):
                 found[name] = values[:, j], errors[:, j]
     return found
+
+
+def named(values: Mapping[str, tuple[Array, Array]]) -> list[dict[str, Parameter]]:
+    """The finite ones among each fit's reported numbers."""
+    columns = [
+        map(Parameter, value.tolist(), [error if math.isfinite(error) else None for error in se.tolist()])
+        for value, se in values.values()
+    ]
+    return [
+        {
+            name: parameter
+            for name, parameter in zip(values, row, strict=True)
+            if math.isfinite(parameter.value)
+        }
+        for row in zip(*columns, strict=True)
+    ]
 
 
 def regression_of(

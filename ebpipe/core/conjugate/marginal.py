@@ -99,10 +99,10 @@ class Table:
     def width(self) -> int:
         return 1 if self.design is None else self.design.shape[1]
 
-    def take(self, rows: Array, segments: int = 1) -> "Table":
-        """These rows, as segments of equal length."""
+    def take(self, rows: Array, lengths: Array | None = None) -> "Table":
+        """These rows, as one segment or as segments of the given lengths."""
         frequency, design = (None if v is None else v[rows] for v in (self.frequency, self.design))
-        bounds = np.arange(segments + 1) * (len(rows) // segments)
+        bounds = np.append(0, len(rows) if lengths is None else np.cumsum(lengths))
         return Table(self.marginal, self.data.take(rows), frequency, design, bounds)
 
     def totals(self, coefficients: Array, dispersion: Array) -> Totals:

@@ -33,7 +33,7 @@ def maximise(table: Table, *, restrained: bool = False, flat: bool = False) -> O
 
     `restrained` adds a weak prior that keeps the coefficients finite. `flat` holds the dispersion at 0.
     """
-    coefficients, dispersion = (_alike(table), 0.0) if flat else _start(table)
+    coefficients, dispersion = (alike(table), 0.0) if flat else _start(table)
     here = _totals(table, coefficients[None], np.array([dispersion]), restrained)
     require(
         np.isfinite(here.information).all() and np.isfinite(here.value).all(),
@@ -75,7 +75,8 @@ def profile(table: Table, start: Array, dispersions: Array, steps: int, *, restr
     for some in np.array_split(
         dispersions, min(len(dispersions), 1 + len(dispersions) * len(table) // 50_000)
     ):
-        copies = table.take(np.tile(np.arange(len(table)), len(some)), len(some)) if len(some) > 1 else table
+        rows = np.tile(np.arange(len(table)), len(some))
+        copies = table.take(rows, np.full(len(some), len(table))) if len(some) > 1 else table
         coefficients = np.tile(start, (len(some), 1))
         for _ in range(steps):
             here = _totals(copies, coefficients, some, restrained)
@@ -90,14 +91,14 @@ def profile(table: Table, start: Array, dispersions: Array, steps: int, *, restr
     return Profile(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def inverse(information: Array) -> Array:
-    """Invert symmetric matrices. Curvature of the wrong sign is flipped, and none at all is passed over."""
+def inverse(information: Array, no_curvature: float = np.inf) -> Array:
+    """Invert symmetric matrices. Negative curvature is flipped, and none counts as `no_curvature`."""
     information = np.where(np.isfinite(information), information, 0)
     size = np.sqrt(np.abs(np.diagonal(information, axis1=-2, axis2=-1)))
     size[size == 0] = 1
     sizes = size[..., None] * size[..., None, :]
     values, vectors = np.linalg.eigh(information / sizes)
-    weights = 1 / np.where(np.abs(values) > 1e-14, np.abs(values), np.inf)
+    weights = 1 / np.where(np.abs(values) > 1e-14, np.abs(values), no_curvature)
     return (vectors * weights[..., None, :]) @ vectors.mT / sizes
 
 
@@ -107,19 +108,20 @@ def _start(table: Table) -> tuple[Array, float]:
         return maximise(table.take(np.arange(0, len(table), 16)), restrained=True)[:2]
     low, high = table.marginal.reach
     dispersions = np.append(0, np.geomspace(low, high, int(np.clip(np.log(high / low), 4, 60))))
-    scan = profile(table, _alike(table), dispersions, 8, restrained=True)
+    scan = profile(table, alike(table), dispersions, 8, restrained=True)
     best = scan.value.argmax()
     return scan.coefficients[best], dispersions[best]
 
 
-def _alike(table: Table) -> Array:
+def alike(table: Table) -> Array:
+    """The coefficients if all units were alike."""
     return np.append(table.marginal.start, np.zeros(table.width - 1))
 
 
 def _totals(table: Table, coefficients: Array, dispersion: Array, restrained: bool) -> Totals:
     totals = table.totals(coefficients, dispersion)
     if restrained and table.marginal.link != "identity":
-        away = coefficients - _alike(table)
+        away = coefficients - alike(table)
         totals.value[:] -= np.vecdot(away, away) / (2 * WEAK_PRIOR_SD**2)
         totals.gradient[:, :-1] -= away / WEAK_PRIOR_SD**2
         totals.information[:, :-1, :-1] += np.eye(table.width) / WEAK_PRIOR_SD**2

@@ -11,11 +11,14 @@ import numpy as np
 from scipy import optimize
 
 from ebpipe.core.arrays import Array
-from ebpipe.core.conjugate.marginal import Table
-from ebpipe.core.conjugate.optimiser import inverse
+from ebpipe.core.conjugate.marginal import Table, Totals
+from ebpipe.core.conjugate.optimiser import alike, inverse
 
+LEARNING_ROUNDS = 24  # after these the variances are held, so that the segments can settle
 MOST_ROUNDS = 60
-SETTLED = 0.03  # the longest step, in posterior standard deviations
+# In posterior standard deviations:
+STALE = 0.2  # a segment's quadratic is worked out afresh once it has moved this far
+SETTLED = 0.03  # the rounds end when no step is longer
 
 
 class Pooling(NamedTuple):
@@ -36,6 +39,13 @@ class Quadratics(NamedTuple):
     information: Array
 
 
+class Anchor(NamedTuple):
+    """A normal prior on the centre."""
+
+    mean: Array
+    precision: Array
+
+
 class Residuals(NamedTuple):
     """Segments' departures from the centre, with their own parameters integrated out."""
 
@@ -45,51 +55,73 @@ class Residuals(NamedTuple):
     pull: Array  # precision × departure
 
 
-def pool(table: Table, start: Array) -> Pooling:
-    segments, size = len(table.bounds) - 1, len(start)
+def pool(table: Table, *, flat: bool) -> Pooling:
+    """`flat` says that the dispersion has no effect on the data."""
+    marginal, segments, size = table.marginal, len(table.bounds) - 1, table.width + 1
+    ceiling = np.log1p(marginal.reach[1] / marginal.noise)
+    start = np.append(alike(table), 0 if flat else min(1, ceiling))
+    # A weak prior holds the centre where the data do not, as when every segment has a single row.
+    firmness = np.append(np.full(table.width, (2 * marginal.stride) ** -2), (3 + ceiling / 2) ** -2)
+    widest = np.append(np.full(table.width, (2 * marginal.stride) ** 2), (1 + ceiling / 2) ** 2)
+    anchor = Anchor(start, np.diag(firmness))
+
     estimates, covariance = np.tile(start, (segments, 1)), np.zeros((segments, size, size))
-    spread, pace, last = np.zeros(size), np.ones((segments, 1)), np.zeros((segments, size))
-    for _ in range(MOST_ROUNDS):
-        quadratics = _quadratics(table, estimates, covariance)
-        for _ in range(3):
-            spread = _better_spread(_residuals(quadratics, spread), spread)
-        residuals = _residuals(quadratics, spread)
-        own, differs = _own_spreads(residuals, spread)
-        residuals = _residuals(quadratics, own)
+    at, sd, last = estimates.copy(), np.zeros_like(estimates), np.zeros_like(estimates)
+    spread, pace = np.zeros(size), np.ones_like(estimates)
+    totals = _totals(table, at)
+    for turn in range(MOST_ROUNDS):
+        feasible = np.column_stack([estimates[:, :-1], np.maximum(estimates[:, -1], 0)])
+        _refresh(table, totals, at, feasible, (np.abs(feasible - at) > STALE * sd).any(axis=1))
+        quadratics = _quadratics(table, at, totals, covariance)
+        if turn < LEARNING_ROUNDS:
+            better = spread
+            for _ in range(3):
+                better = np.minimum(_better_spread(_residuals(quadratics, better, anchor), better), widest)
+            spread = better if turn < LEARNING_ROUNDS / 3 else (spread + better) / 2
+            own, differs = _own_spreads(_residuals(quadratics, spread, anchor), spread)
+            own = np.minimum(own, widest)
+        residuals = _residuals(quadratics, own, anchor)
         kept = np.eye(size) - own[:, :, None] * residuals.precision
         covariance = kept * own[:, None, :] + kept @ residuals.centre_covariance @ kept.mT
-        step = residuals.centre + own * residuals.pull - estimates
-
-        sd = np.sqrt(np.abs(_diagonal(covariance)))
-        standard = step / np.where(sd > 0, sd, np.inf)
-        settled = np.abs(standard).max(axis=1) < SETTLED
+        target = residuals.centre + own * residuals.pull
+        # A variance's quadratic is truer in the variance itself than in its logarithm.
+        change = np.log1p(np.maximum(target[:, -1] - at[:, -1], -0.9))
+        inside = (at[:, -1] > 0) | (target[:, -1] > 0)
+        target[inside, -1] = np.minimum(at[:, -1] + change, ceiling)[inside]
+        step, sd = target - estimates, np.sqrt(np.abs(_diagonal(covariance)))
+        settled = (np.abs(step) <= SETTLED * sd).all(axis=1)
         if settled.all():
-            estimates = estimates + step
             break
-        # A segment that overshoots slows down. A variance's quadratic is truer in the variance than in u.
-        overshot = np.vecdot(standard, last) < -0.3 * np.vecdot(last, last)
-        pace, last = np.where(overshot[:, None], pace / 2, np.minimum(pace * 1.5, 1)), standard
-        above = np.maximum(estimates[:, -1], 0)
-        target = above + np.log1p(np.maximum(estimates[:, -1] + step[:, -1] - above, -0.9))
-        step[:, -1] = np.where(above > 0, target - above, np.minimum(step[:, -1], 1 - estimates[:, -1]))
-        longest = np.abs(step[:, :-1]).max(axis=1, keepdims=True) / (table.marginal.stride / 2)
+        # A parameter that overshoots slows down.
+        pace, last = np.where(step * last < -0.3 * last**2, pace / 2, np.minimum(pace * 1.3, 1)), step
+        longest = np.abs(step[:, :-1]).max(axis=1, keepdims=True) / (marginal.stride / 2)
         estimates = estimates + step * pace / np.maximum(longest, 1)
-    return Pooling(estimates, covariance, np.clip(_diagonal(kept), 0, 1), differs, settled)
+    near = (np.abs(step) <= sd / 2).all(axis=1)
+    return Pooling(estimates + step * settled[:, None], covariance, _diagonal(kept).clip(0, 1), differs, near)
 
 
-def _quadratics(table: Table, estimates: Array, covariance: Array) -> Quadratics:
-    noise = table.marginal.noise
-    at = np.column_stack([estimates[:, :-1], np.clip(estimates[:, -1], 0, 300)])
-    dispersion = noise * np.expm1(at[:, -1])
-    totals = table.totals(at[:, :-1], dispersion)
-    score, information = totals.gradient, totals.information.copy()
+def _refresh(table: Table, totals: Totals, at: Array, wanted: Array, stale: Array) -> None:
+    """Move the stale segments' `at` and `totals` to the wanted parameters, in place."""
+    if stale.any():
+        at[stale], lengths = wanted[stale], np.diff(table.bounds)
+        part = table if stale.all() else table.take(np.flatnonzero(stale.repeat(lengths)), lengths[stale])
+        for old, new in zip(totals, _totals(part, at[stale]), strict=True):
+            old[stale] = new
+
+
+def _totals(table: Table, at: Array) -> Totals:
+    return table.totals(at[:, :-1], table.marginal.noise * np.expm1(at[:, -1]))
+
+
+def _quadratics(table: Table, at: Array, totals: Totals, covariance: Array) -> Quadratics:
+    score, information = totals.gradient.copy(), totals.information.copy()
     information[:, -1, :] = information[:, :, -1] = 0
     if table.marginal.link == "logit":  # the one likelihood here that is not concave in its level
         values, vectors = np.linalg.eigh(information[:, :-1, :-1])
         information[:, :-1, :-1] = (vectors * np.abs(values)[:, None, :]) @ vectors.mT
 
     # A small segment's observed information on the dispersion is too noisy to use, save to set the scale.
-    scale = dispersion + noise
+    scale = table.marginal.noise * np.exp(at[:, -1])
     rough = totals.sensitivity_squared / 2 * scale**2
     if rough.any():
         rows = np.divide(
@@ -106,7 +138,7 @@ def _quadratics(table: Table, estimates: Array, covariance: Array) -> Quadratics
     return Quadratics(at, score, information)
 
 
-def _residuals(quadratics: Quadratics, spread: Array) -> Residuals:
+def _residuals(quadratics: Quadratics, spread: Array, anchor: Anchor) -> Residuals:
     at, score, information = quadratics
     if at.shape[1] == 2:  # the matrices are diagonal, and a general inverse would take most of the time
         damping = np.eye(2) / (1 + _diagonal(information) * spread)[:, None, :]
@@ -115,8 +147,8 @@ def _residuals(quadratics: Quadratics, spread: Array) -> Residuals:
     precision = damping @ information
     middle = np.median(at, axis=0)
     pull = np.matvec(damping, score) + np.matvec(precision, at - middle)
-    centre_covariance = inverse(precision.sum(axis=0))
-    shift = centre_covariance @ pull.sum(axis=0)
+    centre_covariance = inverse(precision.sum(axis=0) + anchor.precision)
+    shift = centre_covariance @ (pull.sum(axis=0) + anchor.precision @ (anchor.mean - middle))
     return Residuals(middle + shift, centre_covariance, precision, pull - precision @ shift)
 
 

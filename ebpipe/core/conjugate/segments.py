@@ -8,14 +8,13 @@ import numpy as np
 from scipy import special
 
 from ebpipe.core.arrays import Array
-from ebpipe.core.conjugate.averaging import Average
-from ebpipe.core.conjugate.fitting import ONE, Sample, regression_of, reported
+from ebpipe.core.conjugate.averaging import MARGIN, Average
+from ebpipe.core.conjugate.fitting import ONE, Sample, named, regression_of, reported, verdict
 from ebpipe.core.conjugate.marginal import Marginal, Table
-from ebpipe.core.conjugate.optimiser import maximise
 from ebpipe.core.conjugate.pooling import Pooling, pool
 from ebpipe.core.errors import require
 from ebpipe.core.families import Atoms, Family
-from ebpipe.core.fit import Fit, Model, Parameter
+from ebpipe.core.fit import Fit, Model
 from ebpipe.core.likelihoods import likelihood_of
 from ebpipe.core.mixture import Mixture, log_marginal
 from ebpipe.core.regression import Regression, widened
@@ -35,8 +34,7 @@ def lean_on(pooled: Fit, segments: Segments, marginal: Marginal[Any], sample: Sa
         f"{len(filled):,} segments with {table.width - 1} covariate terms are too many to pool. "
         'Use fewer of either, or pooling = "none".',
     )
-    start = maximise(sample.table(marginal), restrained=True, flat=pooled.status == "not_identified")
-    pooling = pool(table, np.append(start.coefficients, np.log1p(start.dispersion / marginal.noise)))
+    pooling = pool(table, flat=pooled.status == "not_identified")
     if not pooling.differs.any():
         return share(pooled, segments)
     fits = dict(zip(filled.tolist(), _fits(pooled, sample, table, pooling), strict=True))
@@ -59,36 +57,40 @@ def share(pooled: Fit, segments: Segments) -> list[Fit]:
 def _fits(pooled: Fit, sample: Sample, table: Table, pooling: Pooling) -> list[Fit]:
     marginal, coefficients = table.marginal, pooling.estimates[:, :-1]
     flat = pooled.status == "not_identified"
-    u, variance = _positive_part(pooling.estimates[:, -1], pooling.covariance[:, -1, -1])
-    dispersion = np.zeros_like(u) if flat else marginal.noise * np.expm1(u)
-    wider = marginal.noise * np.expm1(u + np.minimum(variance, 2) / 2) + flat * marginal.plausible
+    dispersion = marginal.noise * np.expm1(np.maximum(pooling.estimates[:, -1], 0) * (not flat))
+    u, variance = _positive_part(pooling.estimates[:, -1], np.minimum(pooling.covariance[:, -1, -1], 4))
+    wider = marginal.noise * np.expm1(u + MARGIN * np.sqrt(variance))
+    if flat:
+        wider[:] = marginal.plausible
 
     stretch = np.column_stack([np.ones_like(coefficients), dispersion + marginal.noise])
     covariance = pooling.covariance * stretch[:, None, :] * stretch[:, :, None]
     values = reported(marginal, sample.design, np.column_stack([coefficients, dispersion]), covariance)
-    parameters = {
-        name: list(map(Parameter, value.tolist(), np.where(np.isfinite(se), se, None).tolist()))
-        for name, (value, se) in values.items()
-        if np.isfinite(value).all()
-    }
+    parameters = named(values)
 
     level = coefficients[:, 0]
-    priors = Atoms(values["prior_mean"][0]) if flat else marginal.prior(level, dispersion)
+    with np.errstate(divide="ignore"):  # a segment with no dispersion takes its prior from `points`
+        priors = marginal.prior(level, dispersion)
+    points = priors if marginal.link == "identity" else Atoms(values["prior_mean"][0])
     regressions, level_variance = _regressions(marginal, sample, pooling)
     averaged = widened(marginal.prior(level, wider), level_variance * marginal.unit**2)
     log_likelihood = table.totals(coefficients, dispersion).value.tolist()
     leaning = pooling.leaning.min(axis=1).tolist()
-    return [
-        Fit(
-            {name: column[s] for name, column in parameters.items()},
-            Model(_one(priors, s), partial(_one, averaged, s), regression=regressions[s]),
-            log_likelihood=log_likelihood[s],
-            pooled_weight=leaning[s],
-            status="not_identified" if flat else "ok" if pooling.settled[s] else "not_converged",
-            note=pooled.note if flat else None,
+    fits = []
+    for s, spread in enumerate(dispersion.tolist()):
+        prior = _one(priors if spread else points, s)
+        status, note = verdict(spread, converged=pooling.settled[s], flat=flat)
+        fits.append(
+            Fit(
+                parameters[s],
+                Model(prior, partial(_one, averaged, s), regression=regressions[s]),
+                log_likelihood=log_likelihood[s],
+                pooled_weight=leaning[s],
+                status=status,
+                note=note,
+            )
         )
-        for s in range(len(level))
-    ]
+    return fits
 
 
 def _regressions(
