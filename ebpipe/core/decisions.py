@@ -41,13 +41,26 @@ def decide(posterior: Mixture, loss: Loss) -> Columns:
     array(['audit'], dtype=object)
     """
     check_loss(loss)
-    if isinstance(loss, str):
-        if loss == "squared":
-            return {"action": posterior.mean, "expected_loss": posterior.moments[1]}
-        return _linear(posterior, 1, 1)
+    action = posterior.mean
     if costs := _linear_costs(loss):
-        return _linear(posterior, *costs)
-    return cheapest({action: _expected_cost(posterior, cost) for action, cost in loss.items()})
+        action = np.where(np.isnan(action), np.nan, quantile(posterior, costs[0] / sum(costs)))
+    elif not isinstance(loss, str):
+        return cheapest({name: _expected_cost(posterior, cost) for name, cost in loss.items()})
+    return {"action": action, "expected_loss": expected_loss(posterior, action, loss)}
+
+
+def expected_loss(posterior: Mixture, action: Array, loss: Loss) -> Array:
+    """The expected loss of any action for each row, be it the best one or not."""
+    if loss == "squared":
+        return posterior.moments[1] + (posterior.mean - action) ** 2
+    if costs := _linear_costs(loss):
+        too_high = action * posterior.cdf(action) - posterior.mean_below(action)
+        too_low = posterior.mean - action + too_high
+        return np.maximum(costs[0] * too_low + costs[1] * too_high, 0)
+    assert not isinstance(loss, str)
+    for name in set(action) - loss.keys():
+        raise unknown("action", str(name), loss)
+    return np.select([action == name for name in loss], [_expected_cost(posterior, c) for c in loss.values()])
 
 
 def cheapest(expected_losses: Mapping[str, Array]) -> Columns:
@@ -86,7 +99,9 @@ def _check_piece(action: str, piece: Piece) -> None:
     require(math.isfinite(piece["constant"] + piece["slope"]), f"The loss of '{action}' must be finite.")
 
 
-def _linear_costs(loss: Mapping[str, Any]) -> tuple[float, float] | None:
+def _linear_costs(loss: str | Mapping[str, Any]) -> tuple[float, float] | None:
+    if isinstance(loss, str):
+        return (1, 1) if loss == "absolute" else None
     is_linear = loss.keys() == {"under", "over"} and all(isinstance(k, int | float) for k in loss.values())
     return (loss["under"], loss["over"]) if is_linear else None
 
@@ -95,13 +110,6 @@ def _pieces(cost: Cost) -> list[Piece]:
     if isinstance(cost, int | float):
         cost = {"constant": cost}
     return [{**PIECE_DEFAULTS, **piece} for piece in ([cost] if isinstance(cost, Mapping) else cost)]
-
-
-def _linear(posterior: Mixture, under: float, over: float) -> Columns:
-    action = np.where(np.isnan(posterior.mean), np.nan, quantile(posterior, under / (under + over)))
-    too_high = action * posterior.cdf(action) - posterior.mean_below(action)
-    too_low = posterior.mean - action + too_high
-    return {"action": action, "expected_loss": np.maximum(under * too_low + over * too_high, 0)}
 
 
 def _expected_cost(posterior: Mixture, cost: Cost) -> Array:

@@ -176,7 +176,7 @@ def _others(field: Field, curves: Curves, window: Array) -> tuple[Array, Array, 
 
 
 def _prob_top(field: Field, curves: Curves, window: Array, top: int) -> Array:
-    """The count is taken as a shifted binomial, which is exact for one rival, like rivals or many remote ones."""
+    """Takes the count as a shifted binomial: exact for one rival, like rivals or many remote ones."""
     surely, mass, (mean, variance, skew) = _others(field, curves, window)
     p = (1 - skew) / 2
     spare = top - mean + variance / (1 - p)  # the successes that would put the row out of the top
@@ -188,7 +188,7 @@ def _prob_top(field: Field, curves: Curves, window: Array, top: int) -> Array:
 
 
 def _rank_quantile(field: Field, curves: Curves, q: float, steps: int) -> Array:
-    """The least rank r with P(rank ≤ r) ≥ q, by bisection. Whole ranks need no more than Edgeworth's series."""
+    """The least rank r with P(rank ≤ r) ≥ q, by bisection. For whole ranks Edgeworth's series will do."""
     counts, window = field.window(curves.place_of(q), steps)
     surely, mass, (mean, variance, skew) = _others(field, curves, window)
     sd = np.sqrt(variance)
