@@ -98,7 +98,8 @@ check <- function(data, options, fit) {
     if (is.null(theirs)) return(not_run("optimum", "deconv stops where the information is singular."))
     no_worse_than(utils::tail(theirs$mle, ncol(Q)))
     at_ours <- tryCatch(theirs$statsFunction(ours), simpleError = function(e) NULL)
-    singular <- is.null(at_ours) || !all(is.finite(at_ours$cov)) || (options$penalty == 0 && rcond(at_ours$cov) < 1e-11)
+    singular <- is.null(at_ours) || !all(is.finite(at_ours$cov)) || (options$penalty == 0 && rcond(at_ours$cov) < 1e-11) ||
+      any(at_ours$mat[, "SE.g"] > 1, na.rm = TRUE) # no probability has such an se
     if (singular || all(alpha == 0)) {
       return(not_run("standard errors", "At the penalty's kink, or with singular information, there are none."))
     }

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,6 +41,7 @@ def map_blocks(function: Callable[[slice], Columns], n: int, width: int = 1) -> 
         for name, column in (function(rows) if start else first).items():
             joined[name][rows] = column
 
+    caller = copy_context()  # it holds numpy's error settings
     with ThreadPoolExecutor(thread_count()) as pool:
-        list(pool.map(fill, range(0, n, size)))
+        list(pool.map(lambda start: caller.copy().run(fill, start), range(0, n, size)))
     return joined
