@@ -71,7 +71,7 @@ def picture(chart: Chart, study: Study) -> tuple[str, str]:
     """An SVG image as a data address, and its caption."""
     with _styled():
         figure = Figure((WIDTH, HEIGHT))
-        caption = chart.draw(study, _prepared(figure.add_axes((0.15, 0.15, 0.81, 0.75))))
+        caption = chart.draw(study, _prepared(figure.add_axes((0.15, 0.15, 0.8, 0.75))))
         svg = io.BytesIO()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}", caption
@@ -94,7 +94,7 @@ def sheet(charts: Sequence[Chart], study: Study) -> Figure:
         figure = Sheet((WIDTH * columns, height * rows))
         for place, chart in enumerate(charts):
             left, bottom = place % 2, rows - 1 - place // 2
-            box = ((left + 0.15) / columns, (bottom + 0.29) / rows, 0.81 / columns, 0.56 / rows)
+            box = ((left + 0.15) / columns, (bottom + 0.29) / rows, 0.8 / columns, 0.56 / rows)
             caption = chart.draw(study, _prepared(figure.add_axes(box)))
             x = (left + 0.04) / columns
             figure.text(x, (bottom + 0.94) / rows, chart.title, size=11, weight="bold")

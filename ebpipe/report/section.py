@@ -71,7 +71,7 @@ def describe(study: Study) -> Section:
             (name, words.number(p.value, 4), words.number(p.se, 2)) for name, p in study.numbers.items()
         ][:MOST_PARAMETERS],
         comparisons=comparisons(study.validations),
-        settings=[(name, words.short(value, 70)) for name, value in study.spec.arguments.items()],
+        settings=[(name, _setting(value)) for name, value in study.spec.arguments.items()],
     )
 
 
@@ -111,6 +111,10 @@ def comparisons(validations: pl.DataFrame) -> list[dict[str, Any]]:
         | {name: _duration(row[name]) for name in ("python_seconds", "r_seconds")}
         for row in rows.iter_rows(named=True)
     ]
+
+
+def _setting(value: object) -> str:
+    return words.short(", ".join(map(str, value)) if isinstance(value, list) else value, 90)
 
 
 def _duration(seconds: float | None) -> str:

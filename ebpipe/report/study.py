@@ -15,6 +15,7 @@ from ebpipe.core.registry import FAMILIES
 from ebpipe.files.numbers import as_number
 
 MOST_ROWS = 200_000  # read for a figure, spread evenly over the table
+MOST_COMPONENTS = 400
 DENOMINATORS = {"count": "exposure", "successes": "trials"}
 
 
@@ -109,6 +110,9 @@ class Study:
         rows = self.prior.filter(pl.col("weight") > 0, segment=self.segment)
         if not len(rows) or not self.outcome:
             return None
+        if len(rows) > MOST_COMPONENTS:  # a systematic sample of them draws the same picture
+            steps = (pl.col("weight").cum_sum() / pl.col("weight").sum() * MOST_COMPONENTS).round()
+            rows = rows.with_columns(weight=steps - steps.shift(fill_value=0)).filter(pl.col("weight") > 0)
         fields = {column.name: column.to_numpy() for column in rows.select(pl.selectors.float())}
         mean, sd = fields["mean"], fields["sd"]
         fields |= {"at": mean, "lower": mean - 3**0.5 * sd, "upper": mean + 3**0.5 * sd, "scale": sd / 2**0.5}
@@ -132,8 +136,8 @@ class Study:
         columns = {"raw": self.number(top) / self.number(bottom), "units": self.number("frequency")}
         columns |= {role: self.number(role) for role in (top, *self.precision)}
         if f"later_{top}" in roles:
-            size = f"later_{bottom}" if f"later_{bottom}" in roles else bottom
-            columns["later"] = (self.number(f"later_{top}") / self.number(size)).fill_nan(None)
+            later = f"later_{bottom}" if f"later_{bottom}" in roles else bottom
+            columns["later"] = (self.number(f"later_{top}") / self.number(later)).fill_nan(None)
         columns |= {name: pl.col(name) for name in self.outputs if name.startswith("post_")}
         if label := self._label_column:
             columns["label"] = pl.selectors.by_name(label).as_expr()
@@ -146,6 +150,18 @@ class Study:
             pl.col("raw").is_finite(), pl.col("post_mean").is_finite(), pl.col("units") > 0
         )
         return sample.with_columns(as_label(sample["label"])) if label else sample
+
+    @cached_property
+    def states(self) -> pl.DataFrame:
+        """For named states, each one's `prior`, `likelihood` and `posterior` at the commonest observation."""
+        if not len(table := self.curve("states", "state", "observation", "prior", "likelihood")):
+            return table
+        rows = self.segment_rows.select(pl.selectors.by_name(self.role("observed")[0])).head(MOST_ROWS)
+        joint = pl.col("prior") * pl.col("likelihood")
+        commonest = as_label(rows.collect().to_series()).mode().min()
+        return table.filter(pl.col("observation").eq_missing(commonest)).with_columns(
+            posterior=joint / joint.sum()
+        )
 
     @property
     def _label_column(self) -> str | None:

@@ -10,6 +10,7 @@ from ebpipe.report.study import Study
 
 Tone = Literal["good", "warn", "bad", "none"]
 MOST_NOTES = 5
+FEWEST_TESTED = 5  # units; a backtest on fewer is a coin toss
 STATUSES = {
     "boundary": "is at a boundary",
     "not_identified": "is not identified",
@@ -40,7 +41,7 @@ def number(value: float | None, digits: int = 3) -> str:
 def percent(share: float) -> str:
     """With as many digits as keep it off 0% and 100%."""
     margin = min(abs(share), abs(1 - share))
-    decimals = min(max(-math.floor(math.log10(margin)) - 1, 1), 4) if 0 < margin < 0.095 else 0
+    decimals = min(max(-math.floor(math.log10(margin)) - 2, 1), 4) if 0 < margin < 0.095 else 0
     return f"{share:.{decimals}%}"
 
 
@@ -66,8 +67,8 @@ def quantity(study: Study) -> str:
 
 def finding(study: Study) -> str:
     """What the fit says, chosen by the numbers that it gives."""
-    parts = [say(study) for say in (_discoveries, _species, _population, _shrinkage)]
-    said = " ".join(filter(None, parts)) or f"Fitted to {count(study.fits['n'].sum(), 'unit')}."
+    parts = [say(study) for say in (_discoveries, _species, _states, _population, _one_unit, _shrinkage)]
+    said = " ".join(filter(None, parts)) or f"Fitted to {count(study.units, 'unit')}."
     if len(study.fits) == 1:
         return said
     return (
@@ -108,12 +109,40 @@ def _species(study: Study) -> str | None:
     return said
 
 
+def _states(study: Study) -> str | None:
+    if not len(states := study.states):
+        return None
+    final = {state: study.numbers.get(f"prob_{state}") for state in states["state"]}
+    ending = {state: chance.value for state, chance in final.items() if chance}  # of rows taken in turn
+    when = f"On seeing “{short(states['observation'][0])}”"
+    if ending:
+        when = f"After {count(study.units, 'row')}"
+    after = ending or dict(states["state", "posterior"].rows())
+    before = dict(states["state", "prior"].rows())
+    state = max(after, key=lambda name: after[name] - before[name])
+    change = f"from {percent(before[state])} to {percent(after[state])}"
+    return f"{when}, the chance of “{short(state)}” goes {change}."
+
+
+def _one_unit(study: Study) -> str | None:
+    if len(study.sample) != 1 or study.units != 1:
+        return None
+    row, show = study.sample.row(0, named=True), percent if study.outcome == "successes" else number
+    said = f"The data put the true {quantity(study)} at {show(row['post_mean'])}"
+    if row.get("post_lower") is not None:
+        said += f", with a {level(study.options['level'])} chance that it lies between "
+        said += f"{show(row['post_lower'])} and {show(row['post_upper'])}"
+    return f"{said}."
+
+
 def _population(study: Study) -> str | None:
     numbers, units, said = study.numbers, count(study.units, "unit"), []
-    if "prior_mean" in numbers and "discoveries" not in numbers:
+    show = percent if study.outcome == "successes" else number
+    if "prior" in study.options and "prior_mean" in numbers and study.outcome:
+        return f"The given prior expects a {quantity(study)} of {show(numbers['prior_mean'].value)}."
+    if "prior_mean" in numbers and "discoveries" not in numbers and study.outcome and study.units > 1:
         mean = numbers["prior_mean"].value
         spread = numbers["prior_sd"].value if "prior_sd" in numbers else None
-        show = percent if "successes" in study.spec.roles else number
         if spread and abs(mean) < spread / 500:
             mean = 0.0
         differ = (
@@ -140,12 +169,18 @@ def _shrinkage(study: Study) -> str | None:
     ).row(0)
     if not raw or sample["raw"].n_unique() < 2 or not shrunk / raw < 0.99:
         return None
-    return f"Allowing for chance narrows the spread of the {quantity(study)}s by {percent(1 - shrunk / raw)}."
+    which = "" if "prior_mean" in study.numbers else f"{study.units:,} "
+    narrower = percent(1 - shrunk / raw)
+    return f"Allowing for chance narrows the spread of the {which}{quantity(study)}s by {narrower}."
 
 
 def helped(backtest: pl.DataFrame) -> Verdict:
     """Shrinkage helped if it beat both the raw values and the pooled mean on held-out data."""
-    errors = dict(backtest["estimator", "error"].rows()) if len(backtest) else {}
+    errors = (
+        dict(backtest["estimator", "error"].rows())
+        if len(backtest) and backtest["n"][0] >= FEWEST_TESTED
+        else {}
+    )
     if not (errors.get("raw") and errors.get("pooled_mean")) or errors.get("method") is None:
         return Verdict("none", "Not tested")
     raw, pooled = (1 - errors["method"] / errors[other] for other in ("raw", "pooled_mean"))

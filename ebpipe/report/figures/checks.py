@@ -16,7 +16,7 @@ from ebpipe.report.drawing import (
     whole_numbers,
 )
 from ebpipe.report.study import Study
-from ebpipe.report.words import count, number, percent, short
+from ebpipe.report.words import count, helped, number, percent, short
 
 HEADLINES = ("prior_mean", "prior_sd", "pi0", "discoveries", "missing_mass", "chao1", "shrinkage")
 MOST_SEGMENTS, MOST_RUNS = 14, 200
@@ -45,6 +45,8 @@ def segments(study: Study, axes: Axes) -> str:
         counts, edges = np.histogram((values - values[-1]) / (np.ptp(values) or 1), 40, (0, 1))
         axes.stairs(counts, values[-1] + edges * (np.ptp(values) or 1), fill=True, color=BLUE, alpha=0.75)
         finish(axes, name, "Segments")
+        if not np.ptp(values):
+            return f"All {len(rows):,} segments have the same {name}."
         top, bottom = (f"“{short(rows['segment'][i])}” ({number(values[i])})" for i in (0, -1))
         return f"Of {len(rows):,} segments, the highest is {top} and the lowest {bottom}."
     se = rows["se"].to_numpy()
@@ -55,7 +57,7 @@ def segments(study: Study, axes: Axes) -> str:
     return f"Each segment's {name}{', give or take two standard errors' * bool(rows['se'].count())}."
 
 
-@chart("Did it help?", when=lambda study: len(study.backtest) and (study.backtest["error"] > 0).all())
+@chart("Did it help?", when=lambda study: helped(study.backtest).long and (study.backtest["error"] > 0).all())
 def backtest(study: Study, axes: Axes) -> str:
     errors = dict(study.backtest["estimator", "error"].rows())
     shares = [100 * errors[name] / errors["raw"] for name in ESTIMATORS]

@@ -11,6 +11,10 @@ from ebpipe.report.words import count, level, quantity, short
 MOST_LINES, MOST_DOTS = 24, 300
 
 
+def _differ(study: Study) -> bool:
+    return len(study.sample) > 1 and study.sample["raw"].n_unique() > 1
+
+
 def _distinct(study: Study) -> pl.DataFrame:
     """Sorted by raw value. Units that a figure could not tell apart count once."""
     keys = [name for name in ("raw", "post_mean", "later") if name in study.sample.columns]
@@ -18,7 +22,7 @@ def _distinct(study: Study) -> pl.DataFrame:
     return rows if len(rows) <= MOST_LINES else rows.unique(keys, keep="first", maintain_order=True)
 
 
-@chart("From raw to shrunk", when=lambda study: len(study.sample))
+@chart("From raw to shrunk", when=_differ)
 def raw_to_shrunk(study: Study, axes: Axes) -> str:
     rows = spread(_distinct(study), MOST_LINES)
     stages = {"raw": ("Raw", MUTED), "post_mean": ("Shrunk", BLUE), "later": ("Later", ORANGE)}
@@ -60,7 +64,7 @@ def _has_penalty_shapes(study: Study) -> bool:
     return "count" not in study.spec.roles and len(study.curve("shrinkage", "x", "post_mean")) > 1
 
 
-@chart("The shrinkage curve", when=lambda study: len(study.sample) and not _has_penalty_shapes(study))
+@chart("The shrinkage curve", when=lambda study: _differ(study) and not _has_penalty_shapes(study))
 def shrinkage_curve(study: Study, axes: Axes) -> str:
     rows = spread(_distinct(study).unique(["raw", "post_mean"], maintain_order=True), MOST_DOTS)
     raw, caption = (

@@ -31,7 +31,7 @@ def _follows_from_prior(study: Study) -> bool:
     ):
         return False
     if study.spec.is_counts:
-        return bool(study.sample[study.outcome].quantile(0.99) <= MOST_COUNTS)  # type: ignore[operator]
+        return bool(study.sample[study.outcome].quantile(0.8) <= MOST_COUNTS)  # type: ignore[operator]
     return "df" not in study.spec.roles or isinstance(study.shared_prior.components, Atoms)
 
 
@@ -88,4 +88,4 @@ def frequencies(study: Study, axes: Axes) -> str:
         study.outcome if study.outcome == "z" else study.outcome.capitalize(),
         "Units" + " (log scale)" * logged,
     )
-    return "What was seen, and what the fit predicts. Where they part, the model is a poor description."
+    return "What was seen, and what the fit predicts. In a good model they are close."

@@ -5,10 +5,10 @@ import polars as pl
 from matplotlib.axes import Axes
 from scipy import special
 
-from ebpipe.core.arrays import Array
 from ebpipe.core.families import Betas, Family, Gammas, Normals
 from ebpipe.core.mixture import Mixture
-from ebpipe.report.drawing import BLUE, chart, finish, log_scale
+from ebpipe.core.quantiles import quantile
+from ebpipe.report.drawing import BLUE, ORANGE, chart, finish, log_scale
 from ebpipe.report.study import Study
 from ebpipe.report.words import level, number, percent, quantity
 
@@ -18,6 +18,10 @@ MOST_POINTS = 400
 @chart("The prior", when=lambda study: study.mixture)
 def prior(study: Study, axes: Axes) -> str:
     caption = f"How the true {quantity(study)}s vary from unit to unit, with chance taken out."
+    if "prior" in study.options:
+        caption = f"The given belief about the true {quantity(study)}, before the data."
+    if len(study.sample) == 1:
+        _mark_estimate(study, axes)
     if "covariates" in study.spec.roles:
         caption += " Each row's covariates move this prior."
     if study.options.get("se_power"):
@@ -34,19 +38,23 @@ def prior(study: Study, axes: Axes) -> str:
         axes.plot(mean[heaviest], weights[heaviest], "o", color=BLUE, clip_on=False)
         axes.set_ylim(0)
         finish(axes, f"True {quantity(study)}", "Share of units")
-        return f"{caption} The fit puts all its weight on these points."
+        return f"{caption} All the weight lies on these points."
 
-    smooth = Mixture(fitted.weights[~point], fitted.components.select(~point))
-    x = _span(smooth)
-    density = smooth.pdf(x)
+    share = weights[~point].sum()
+    smooth = Mixture(fitted.weights[~point] / share, fitted.components.select(~point))
+    low, high = (quantile(smooth, q)[0] for q in (0.002, 0.998))
+    x = np.linspace(low, min(high, low + 5 * (quantile(smooth, 0.9)[0] - low)), 241)[1::2]
+    density = share * smooth.pdf(x)
+    top = 1.3 * density[2:-2].max()  # not the very ends, where a density may have no bound
     if others := _plausible(study, fitted):
         tail = (1 - study.options["level"]) / 2
-        low, high = np.nanquantile(others.pdf(x), [tail, 1 - tail], axis=0)
-        axes.fill_between(x, low, high, color=BLUE, alpha=0.2, label=f"{level(1 - 2 * tail)} band")
+        lower, upper = np.nanquantile(others.pdf(x), [tail, 1 - tail], axis=0)
+        top = np.clip(1.05 * upper[2:-2].max(), top, 3 * top)
+        axes.fill_between(x, lower, upper, color=BLUE, alpha=0.2, label=f"{level(1 - 2 * tail)} band")
     else:
         axes.fill_between(x, density, color=BLUE, alpha=0.07)
-    axes.plot(x, density, color=BLUE, label="Fitted prior" if others else None)
-    axes.set_ylim(0, 1.3 * density[2:-2].max())
+    axes.plot(x, density, color=BLUE, label="Prior" if others else None)
+    axes.set_ylim(0, top)
     finish(axes, f"True {quantity(study)}", "Density")
     for at, weight in zip(mean[point], weights[point], strict=True):
         axes.axvline(at, 0, 0.92, color=BLUE)
@@ -55,17 +63,18 @@ def prior(study: Study, axes: Axes) -> str:
     return caption
 
 
-def _span(prior: Mixture) -> Array:
-    """Points across all but the thin tails."""
-    marks = np.unique([prior.components.quantile(q) for q in (1e-4, 0.002, 0.02, 0.5, 0.98, 0.998, 0.9999)])
-    marks = marks[:: len(marks) // 300 + 1]
-    low, high = np.interp([0.002, 0.998], prior.cdf(marks) / prior.weights.sum(), marks)
-    return np.linspace(low, high, 241)[1::2]
+def _mark_estimate(study: Study, axes: Axes) -> None:
+    row = study.sample.row(0, named=True)
+    axes.axvline(row["post_mean"], color=ORANGE, label="After the data")
+    if "post_lower" in row:
+        axes.axvspan(row["post_lower"], row["post_upper"], color=ORANGE, alpha=0.15)
 
 
 def _plausible(study: Study, fitted: Mixture) -> Family | None:
-    """Priors drawn from the normal approximation to two fitted parameters, if they have standard errors."""
+    """Other priors that the data allow: posterior draws, or the normal approximation to two parameters."""
     numbers, family = study.numbers, type(fitted.components)
+    if len(draws := study.curve("draws", *family.__match_args__)):
+        return family(*(draws[name].to_numpy()[:500, None] for name in family.__match_args__))
     names = ("prior_mean", "prior_sd") if family is Normals else (*family.__match_args__, "prior_mean")
     if fitted.size > 1 or not all(name in numbers and numbers[name].se for name in names):
         return None
@@ -90,7 +99,7 @@ def _on_grid(study: Study, curve: pl.DataFrame, axes: Axes) -> str:
         error = special.ndtri((1 + study.options["level"]) / 2) * curve["g_se"] / curve["width"]
         band = f"{level(study.options['level'])} band"
         axes.fill_between(x, (density - error).clip(0), density + error, color=BLUE, alpha=0.2, label=band)
-    axes.plot(x, density, color=BLUE, label="Fitted prior")
+    axes.plot(x, density, color=BLUE, label="Prior")
     axes.set_ylim(0)
     if logged:
         log_scale(axes.xaxis)
