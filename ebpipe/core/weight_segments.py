@@ -20,6 +20,7 @@ from ebpipe.core.weights import Solution, maximise, solve_weights
 FOLDS = 5
 MOST_TRIALS = 400  # of a segment and a fold
 WEAKEST, STRENGTH_STEP = 0.05, 3.0
+LEAST_COUNT = 2e-3
 SMALL_SEGMENT = 2000  # rows; it does not pay to bin so few
 
 
@@ -49,7 +50,7 @@ def lean_weights(
         totals = np.add.reduceat(np.where(units > 0, densities, 0) * units, bounds[:-1])
         return [(Solution(pooled_weights, float(total), 0.0, True), 1.0) for total in totals]
 
-    counts = penalty + strength * pooled_weights
+    counts = penalty + _lent(pooled_weights, strength)
 
     def solve(rows: slice) -> Solution:
         if rows.stop - rows.start > SMALL_SEGMENT or not units[rows].all():
@@ -57,6 +58,12 @@ def lean_weights(
         return maximise(Evidence.of(components, data.take(rows), units[rows]), counts)
 
     return [(solve(rows), strength / (strength + size)) for rows, size in zip(segments, sizes, strict=True)]
+
+
+def _lent(pooled: Array, strength: float) -> Array:
+    """The pooled weights as pseudo-counts, less those too small to matter, which every row would pay for."""
+    kept = pooled * (pooled >= min(LEAST_COUNT / strength, pooled.max() / 100))
+    return strength * kept / kept.sum()
 
 
 def _best_strength(
@@ -89,7 +96,7 @@ def _best_strength(
             weights = pooled
             for k, strength in enumerate(strengths):
                 if strength < np.inf:
-                    weights = maximise(train, penalty + strength * pooled, weights, aim=1e-3).weights
+                    weights = maximise(train, penalty + _lent(pooled, strength), weights, aim=1e-2).weights
                 # One more pooled unit in the score, or it would mostly reward insurance against stray units.
                 scores[k] += test.sweep(weights + (pooled - weights) / (train.total + 1))[0]
     return float(strengths[np.argmax(scores > scores.max() - 1e-3)])

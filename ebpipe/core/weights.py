@@ -19,6 +19,7 @@ from ebpipe.core.newton_step import candidates, newton_step
 
 CERTIFIED_GAP = 1e-6
 POLISHED_GAP = 1e-9  # the aim where a step is cheap, so that the answer hardly depends on the path to it
+STEP_LENGTHS = (1, 0.9, *(0.5**k for k in range(1, 20)))
 MOST_CANDIDATES = 300
 MOST_STEPS = 300
 MOST_BINNED_STEPS = 20  # after these the curvature is exact too
@@ -102,7 +103,7 @@ def maximise(
     def search(point: _Point, target: Array) -> _Point | None:
         """Shorten the step until it gains, and leaves no row stranded: that takes many steps to undo."""
         rounding = 1e-13 * (abs(point.objective) + total)
-        for length in (1, 0.9, *(0.5**k for k in range(1, 20))):
+        for length in STEP_LENGTHS:
             trial = visit(target if length == 1 else point.weights + length * (target - point.weights))
             if trial.objective >= point.objective - rounding and trial.gap <= max(2 * point.gap, 10):
                 return trial
