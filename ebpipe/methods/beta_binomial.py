@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from ebpipe.core.arrays import Array, Columns
-from ebpipe.core.conjugate.fitting import ONE, Sample, fit_prior, frequency_curve, limit_fit
+from ebpipe.core.conjugate.fitting import ONE, Sample, fit_prior, frequency_curve, limit_fit, require_moderate
 from ebpipe.core.conjugate.marginal import Marginal, Terms, tally
 from ebpipe.core.conjugate.segments import lean_on, share
 from ebpipe.core.families import Atoms, Betas, Family
@@ -90,6 +90,7 @@ def _sample(
     covariates: Mapping[str, ArrayLike] | None = None,
 ) -> Sample:
     data = Binomial.of(successes, trials)
+    require_moderate("trials", data.trials)
     return Sample.of(data, data.trials > 0, frequency, covariates)
 
 
@@ -133,7 +134,7 @@ class BetaBinomial(Marginal[Binomial]):
         return cls(
             start=np.log(won / lost),
             noise=sample.units / (won + lost),
-            reach=(0.1 / sample.data.trials.max(), 30.0),
+            reach=(0.1 / sample.data.trials.max(), 300.0),
             plausible=min(won, lost) / (won + lost),
         )
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from ebpipe.core.arrays import Array, Columns
-from ebpipe.core.conjugate.fitting import ONE, Sample, fit_prior, frequency_curve, limit_fit
+from ebpipe.core.conjugate.fitting import ONE, Sample, fit_prior, frequency_curve, limit_fit, require_moderate
 from ebpipe.core.conjugate.marginal import Marginal, Terms, tally
 from ebpipe.core.conjugate.segments import lean_on, share
 from ebpipe.core.families import Atoms, Gammas
@@ -100,6 +100,7 @@ def _sample(
     covariates: Mapping[str, ArrayLike] | None = None,
 ) -> Sample:
     data = Poisson.of(count, exposure)
+    require_moderate("count", data.count)
     return Sample.of(data, data.exposure > 0, frequency, covariates)
 
 
@@ -110,11 +111,11 @@ class NegativeBinomial(Marginal[Poisson]):
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
-        events = sample.total(sample.data.count)
+        events, largest = sample.total(sample.data.count), sample.data.count.max()
         return cls(
             start=np.log(events / sample.total(sample.data.exposure)),
             noise=sample.units / events,
-            reach=(0.1 / sample.data.count.max(), 1000.0),
+            reach=(0.1 / largest, 1000 + 30 * sample.units * largest / events),
             plausible=1.0,
         )
 

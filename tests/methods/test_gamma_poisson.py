@@ -74,6 +74,13 @@ def test_a_category_with_no_events_keeps_a_usable_interval():
     assert_r_agrees(result)
 
 
+def test_huge_counts_fit_up_to_the_limit():
+    shapes = [gamma_poisson(np.array([1, 2, 4, 10]) * size).parameters["shape"].value for size in (1e6, 1e11)]
+    assert shapes[1] == pytest.approx(shapes[0], rel=0.01)
+    with pytest.raises(InputError, match="rounding swamps"):
+        gamma_poisson([1e15, 2e15])
+
+
 def test_no_exposure_is_refused():
     with pytest.raises(InputError, match="nothing to learn"):
         gamma_poisson([0, 0], [0, 0])

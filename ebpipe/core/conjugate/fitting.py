@@ -22,6 +22,7 @@ from ebpipe.core.mixture import Mixture
 from ebpipe.core.regression import Design, Regression, widened
 
 ONE = np.ones((1, 1))
+LARGEST_COUNT = 1e12
 CURVE_CELLS = 40_000
 SEPARATED = 100.0  # a coefficient's variance, on the log or logit scale, when it has run off to infinity
 
@@ -117,6 +118,14 @@ def verdict(dispersion: float, *, converged: bool, flat: bool) -> tuple[Status, 
     if not dispersion:
         return "boundary", "The rows differ no more than noise explains: the prior is one point."
     return "ok", None
+
+
+def require_moderate(role: str, values: Array) -> None:
+    require(
+        values.max() <= LARGEST_COUNT,
+        f"{role} is over {LARGEST_COUNT:.0e}, where rounding swamps the likelihood. "
+        "Counts this large have next to no noise: use normal, or look for a placeholder.",
+    )
 
 
 def limit_fit(prior: Mixture, averaged: Family, log_likelihood: float, note: str) -> Fit:

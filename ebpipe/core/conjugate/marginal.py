@@ -105,7 +105,7 @@ class Table:
         bounds = np.append(0, len(rows) if lengths is None else np.cumsum(lengths))
         return Table(self.marginal, self.data.take(rows), frequency, design, bounds)
 
-    def totals(self, coefficients: Array, dispersion: Array) -> Totals:
+    def totals(self, coefficients: Array, dispersion: Array, *, constants: bool = True) -> Totals:
         """The log-likelihood of each segment at its own row of `coefficients` and its own dispersion."""
         size = self.width + 1
         sums, gradient = np.zeros((3, len(dispersion))), np.zeros((len(dispersion), size))
@@ -120,8 +120,8 @@ class Table:
                 sums[:, segments] += parts[0]
                 gradient[segments] += parts[1]
                 hessian[segments] += parts[2]
-        value = sums[0] + self._constant
-        magnitude = np.abs(sums[0]) + np.abs(self._constant)
+        constant = self._constant if constants else 0.0
+        value, magnitude = sums[0] + constant, np.abs(sums[0]) + np.abs(constant)
         if self._tally:
             segment, values, units = self._tally
             terms = self.marginal.tallied_terms(values, dispersion[segment])

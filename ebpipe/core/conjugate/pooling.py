@@ -17,7 +17,7 @@ from ebpipe.core.conjugate.optimiser import alike, inverse
 LEARNING_ROUNDS = 24  # after these the variances are held, so that the segments can settle
 MOST_ROUNDS = 60
 # In posterior standard deviations:
-STALE = 0.2  # a segment's quadratic is worked out afresh once it has moved this far
+STALE = 0.3  # a segment's quadratic is worked out afresh once it has moved this far
 SETTLED = 0.03  # the rounds end when no step is longer
 
 
@@ -75,7 +75,7 @@ def pool(table: Table, *, flat: bool) -> Pooling:
         quadratics = _quadratics(table, at, totals, covariance)
         if turn < LEARNING_ROUNDS:
             better = spread
-            for _ in range(3):
+            for _ in range(3 if turn < 2 else 1):
                 better = np.minimum(_better_spread(_residuals(quadratics, better, anchor), better), widest)
             spread = better if turn < LEARNING_ROUNDS / 3 else (spread + better) / 2
             own, differs = _own_spreads(_residuals(quadratics, spread, anchor), spread)
@@ -110,7 +110,7 @@ def _refresh(table: Table, totals: Totals, at: Array, wanted: Array, stale: Arra
 
 
 def _totals(table: Table, at: Array) -> Totals:
-    return table.totals(at[:, :-1], table.marginal.noise * np.expm1(at[:, -1]))
+    return table.totals(at[:, :-1], table.marginal.noise * np.expm1(at[:, -1]), constants=False)
 
 
 def _quadratics(table: Table, at: Array, totals: Totals, covariance: Array) -> Quadratics:
