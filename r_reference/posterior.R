@@ -54,8 +54,9 @@ component_for_rows <- function(prior, k, data, fit) {
   for (j in seq_along(model$terms)) {
     offset <- offset + model$coefficients[j] * (data$covariates[[model$terms[j]]] - model$centre[j])
   }
-  link <- make.link(model$link)
-  move <- function(mean) link$linkinv(link$linkfun(mean) + offset)
+  move <- function(mean) {
+    switch(model$link, identity = mean + offset, log = mean * exp(offset), logit = plogis(qlogis(mean) + offset))
+  }
   switch(prior$family,
     atom = list(at = move(p$at)),
     normal = list(mean = move(p$mean), sd = p$sd),

@@ -72,29 +72,40 @@ def summarise(spec: Spec, batch: Batch) -> Columns:
     settings, row_columns = spec.settings, spec.method.hook("row_columns")
     tail = (1 - settings.level) / 2
 
-    def block(rows: slice) -> Columns:
-        data, prior = batch.data.take(rows), batch.prior(rows)
-        plugin = update(prior, data)
-        posterior = batch.posterior(rows) if batch.adjusted else plugin
-        columns = {"post_mean": plugin.mean, "post_sd": posterior.sd}
+    def spread(posterior: Mixture, mean: Array) -> Columns:
+        columns = {"post_sd": posterior.sd}
         if settings.intervals != "none":
             columns["post_lower"], columns["post_upper"] = quantiles(posterior, [tail, 1 - tail])
         if batch.adjusted:  # at a boundary the fitted prior's mean can lie just outside
-            columns["post_lower"] = np.minimum(columns["post_lower"], plugin.mean)
-            columns["post_upper"] = np.maximum(columns["post_upper"], plugin.mean)
-        if row_columns:
-            columns |= row_columns(prior, data, plugin)
+            columns["post_lower"] = np.minimum(columns["post_lower"], mean)
+            columns["post_upper"] = np.maximum(columns["post_upper"], mean)
         if settings.threshold is not None:
             columns["prob_above"] = posterior.sf(settings.threshold)
         if settings.loss == "squared":  # so that the action is the published mean
-            loss = posterior.sd**2 + (posterior.mean - plugin.mean) ** 2
-            columns |= {"action": plugin.mean, "expected_loss": loss}
+            columns |= {"action": mean, "expected_loss": posterior.sd**2 + (posterior.mean - mean) ** 2}
         elif settings.loss is not None:
             columns |= decide(posterior, settings.loss)
+        return {name: np.broadcast_to(values, len(mean)) for name, values in columns.items()}
+
+    def fitted(rows: slice) -> Columns:
+        data, prior = batch.data.take(rows), batch.prior(rows)
+        plugin = update(prior, data)
+        columns = {"post_mean": np.broadcast_to(plugin.average(plugin.components.moments()[0]), len(data))}
+        if not batch.adjusted:
+            columns |= spread(plugin, columns["post_mean"])
+        if row_columns:
+            columns |= row_columns(prior, data, plugin)
         return {name: np.broadcast_to(values, len(data)) for name, values in columns.items()}
 
-    width = max(batch.model.prior.size, batch.model.averaged.size if batch.adjusted else 1)
-    return map_blocks(block, len(batch.data), width)
+    def adjusted(rows: slice) -> Columns:
+        return spread(batch.posterior(rows), columns["post_mean"][rows])
+
+    # Two passes, as the two priors can differ greatly in size, and each wants blocks to match.
+    columns = map_blocks(fitted, len(batch.data), batch.model.prior.size)
+    if batch.adjusted:
+        spreads = map_blocks(adjusted, len(batch.data), batch.model.averaged.size)
+        return {"post_mean": columns["post_mean"]} | spreads | columns
+    return columns
 
 
 def _stacked(models: Sequence[Model], adjusted: bool) -> Model:

@@ -72,7 +72,7 @@ class RWorker:
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "ebpipe.validation.worker", str(theirs.fileno())],
             pass_fds=[theirs.fileno()],
-            env=os.environ | {"TMPDIR": self._scratch.name},
+            env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "TMPDIR": self._scratch.name},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
