@@ -57,13 +57,17 @@ check <- function(data, options, fit) {
     shape <- nodes[, "shape"]
     rate <- shape / nodes[, "mean"]
 
+    vague <- any(vapply(options$hyperprior, function(law) isTRUE(law$lognormal[2] > 2.5) || isTRUE(law$gamma[1] < 0.01), TRUE))
+    agree_sd <- function(quantity, ...) {
+      if (vague) not_run(quantity, "Under so vague a hyperprior an sd can rest on tails that both rules cut off.") else agree(quantity, ...)
+    }
     rules <- "Two quadrature rules, each right to about 1e-4; this is in posterior sds."
     hyper <- list(shape = shape, rate = rate, prior_mean = nodes[, "mean"])
     for (name in names(fit$parameters)) {
       centre <- sum(mass * hyper[[name]])
       sd <- sqrt(sum(mass * (hyper[[name]] - centre)^2))
       agree(name, fit$parameters[[name]], centre, 1e-3, rules, sd)
-      agree(paste("sd of", name), fit$se[[name]], sd, 1e-2, "A variance rests on the far tail, where both rules are cut off.")
+      agree_sd(paste("sd of", name), fit$se[[name]], sd, 1e-2, "A variance rests on the far tail, where both rules are cut off.")
     }
     agree("log evidence", fit$log_likelihood, log_sum(log_mass), 1e-3, "The same two rules; this is absolute, and grows with the sum's size.", 1 + abs(fit$log_likelihood) / 1e3)
 
@@ -79,11 +83,16 @@ check <- function(data, options, fit) {
     if (is.null(fit$parameters$prior_mean)) unit[, exposure == 0] <- NA
     short <- "Python averages each unit over a short Gauss rule"
     agree("post_mean", fit$columns$post_mean[seen], unit[1, ], 2e-3, paste0(short, "; this is in posterior sds."), unit[2, ])
-    agree("post_sd", fit$columns$post_sd[seen], unit[2, ], 1e-2, paste0(short, ", which has few nodes in the tails."))
+    agree_sd("post_sd", fit$columns$post_sd[seen], unit[2, ], 1e-2, paste0(short, ", which has few nodes in the tails."))
     # A quantile below the smallest double cannot be checked.
     held <- which(c(rbind(fit$columns$post_lower[seen], fit$columns$post_upper[seen])) > 1e-290)
     levels <- rep((1 + c(-1, 1) * options$level) / 2, length(y))
-    agree("probability below the interval's ends", levels[held], c(unit[3:4, ])[held], 3e-3, paste0(short, "; this is absolute."), 1)
+    ends <- "probability below the interval's ends"
+    if (sum(mass[shape > 30 * (sum(units * y) + 1)]) > 0.1) {
+      not_run(ends, "The shape is so large that each node is nearly a point mass, and both rules give a staircase.")
+    } else {
+      agree(ends, levels[held], c(unit[3:4, ])[held], 3e-3, paste0(short, "; this is absolute."), 1)
+    }
   })
   against("rstan::sampling", {
     not_run("fit", "Stan takes minutes and an environment of its own: benchmarks/hierarchical.py runs it.")

@@ -110,7 +110,7 @@ class Hyperposterior:
         """The gamma prior averaged over this posterior, by a Gauss rule with few nodes."""
         log_shape, weights = _gauss_rule(self.log_shape, self.mass.sum(axis=1))
         log_rates, log_mass = self.target.slices(log_shape)
-        rules = list(map(_gauss_rule, log_rates, special.softmax(log_mass, axis=1)))
+        rules = list(map(_gauss_rule, log_rates, special.softmax(log_mass, axis=1), np.exp(log_shape)))
         sizes = [len(nodes) for nodes, _ in rules]
         log_rate, shares = np.hstack(rules)
         shape = np.exp(log_shape).repeat(sizes)
@@ -165,12 +165,16 @@ def _inverse_cdf(nodes: Array, mass: Array, q: Array) -> Array:
     return np.interp(q, np.append(0, np.cumsum(mass)), edges)
 
 
-def _gauss_rule(nodes: Array, mass: Array) -> Array:
-    """A few nodes and weights with the same moments, by Lanczos and Golub-Welsch; more if spread wide."""
+def _gauss_rule(nodes: Array, mass: Array, precision: float = 0.0) -> Array:
+    """A few nodes and weights with the same moments, by Lanczos and Golub-Welsch.
+
+    There are more if they spread wide, or if each stands for a distribution of high `precision`.
+    """
     mean = mass @ nodes
     sd = np.sqrt(mass @ (nodes - mean) ** 2)
-    size = int(min(3 + 12 * sd, 16))
-    diagonal, beside = [], [0.0]
+    size = int(min(3 + min(12 * sd, 13) + 2 * precision * sd**2, 48))
+    diagonal: list[float] = []
+    beside = [0.0]
     previous, vector = np.zeros_like(mass), np.sqrt(mass)
     while len(diagonal) < size and (not diagonal or beside[-1] > 1e-12):
         if diagonal:

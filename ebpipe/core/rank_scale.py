@@ -15,7 +15,7 @@ from scipy import special
 from ebpipe.core.arrays import Array
 from ebpipe.core.families import Atoms
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.quantiles import quantile
+from ebpipe.core.quantiles import quantiles
 
 PILOT_ROWS = 128  # their quantiles sketch the whole population
 SCALE_ROWS = 16_384  # their own marks make up the scale
@@ -35,21 +35,22 @@ class RankScale:
         order = np.lexsort((sd, -(mean + 2 * sd)))
         order = order[units[order] > 0]
         rows, shares = _spread(order, units, PILOT_ROWS)
-        pilot = Mixture.stack([posterior_of(slice(row, row + 1)) for row in rows])
+        pilot = [posterior_of(slice(row, row + 1)) for row in rows]
         shared = _population_quantiles(pilot, shares, units.sum(), detail)
-        atoms = shared[[pilot.mass_at(-point).any() for point in shared]]
+        atoms = shared[sum(posterior.mass_at(-shared) for posterior in pilot) > 0]
         offsets = np.sinh(np.linspace(-2.3, 2.3, 16 * detail)) * 1.1
 
-        if isinstance(pilot.components, Atoms) and (pilot.components.at == pilot.components.at[:, :1]).all():
-            own = -pilot.components.at[:, 0]
+        grids = [p.components.at for p in pilot if isinstance(p.components, Atoms)]
+        if grids and all(np.array_equal(grid, grids[0]) for grid in grids):
+            own = -grids[0][:, 0]
         else:
             rows = order if units.sum() <= SCALE_ROWS else _spread(order, units, SCALE_ROWS)[0]
             own = (sd[rows, None] * offsets - mean[rows, None]).ravel()
             exact = np.append(atoms, -mean[rows][sd[rows] == 0])
             own = np.concatenate([own, np.nextafter(exact, np.inf)])
         points = np.unique(np.concatenate([own, shared, [-np.inf, np.inf]]))
-        marks = [np.searchsorted(points, shared), np.searchsorted(points, atoms) + 1, [0, len(points) - 1]]
-        return cls(points, np.unique(np.concatenate(marks)), offsets)
+        marks = np.append(np.searchsorted(points, shared), np.searchsorted(points, atoms) + 1)
+        return cls(points, np.union1d(marks, [0, len(points) - 1]), offsets)
 
     def marks(self, mean: Array, sd: Array) -> Array:
         """Each row's marks, in order: (marks, rows). Its own are rounded away from its mean."""
@@ -71,13 +72,16 @@ def _spread(order: Array, units: Array, size: int) -> tuple[Array, Array]:
     """Rows that stand for all, closer together at both ends, and the share of units that each stands for."""
     edges = np.sin(np.linspace(0, np.pi / 2, size + 1)) ** 2
     through = np.cumsum(units[order])
-    return order[np.searchsorted(through, (edges[1:] + edges[:-1]) / 2 * through[-1])], np.diff(edges)
+    chosen = np.searchsorted(through, (edges[1:] + edges[:-1]) / 2 * through[-1])
+    distinct, position = np.unique(chosen, return_inverse=True)
+    return order[distinct], np.bincount(position, np.diff(edges))
 
 
-def _population_quantiles(pilot: Mixture, shares: Array, units: float, detail: int) -> Array:
+def _population_quantiles(pilot: list[Mixture], shares: Array, units: float, detail: int) -> Array:
     """Points with even shares of the population between them, and ever smaller ones toward the top."""
     z = np.linspace(-3.5, 6, 39)
-    points = -np.array([quantile(pilot, q) for q in special.ndtr((z[1:] + z[:-1]) / 2)]).ravel()
+    middles = special.ndtr((z[1:] + z[:-1]) / 2).tolist()
+    points = -np.hstack([quantiles(posterior, middles) for posterior in pilot]).ravel()
     order = np.argsort(points, kind="stable")
     through = np.cumsum(np.outer(np.diff(special.ndtr(z)), shares).ravel()[order])
     step = 1 / (16 * detail)

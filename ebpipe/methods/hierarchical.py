@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from ebpipe.core.arrays import Array, Columns, map_blocks
 from ebpipe.core.checks import frequencies
 from ebpipe.core.decisions import Loss, decide
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit, Model, Parameter
+from ebpipe.core.hyperpooling import lean
 from ebpipe.core.hyperposterior import Hyperposterior, Target
-from ebpipe.core.hyperprior import DEFAULT_LOG_SD, Choices, Hyperprior
+from ebpipe.core.hyperprior import Choices, Hyperprior
 from ebpipe.core.likelihoods import Poisson
 from ebpipe.core.mixture import Mixture, update
 from ebpipe.core.quantiles import quantiles
@@ -69,14 +69,12 @@ def hierarchical(
     require(100 <= draws <= MAX_DRAWS, f"draws must lie between 100 and {MAX_DRAWS:,}.")
     require(0 < level < 1, "level must lie between 0 and 1.")
     require(units @ data.exposure > 0, "No unit has any exposure, so there is nothing to learn from.")
-    pooled_mean = (units @ data.count + 0.5) / (units @ data.exposure)
-    chosen = Hyperprior.of(hyperprior or {}, pooled_mean)
-    posterior = Hyperposterior.of(Target.of(chosen, data, units))
+    posterior = Hyperposterior.of(_target(data, units, hyperprior or {}))
 
     values = _named(np.exp(posterior.log_shape)[:, None], np.exp(posterior.log_rate))
-    exposed, events = units @ (data.exposure > 0), units @ data.count
-    if not chosen.ratio_has_variance(events, exposed * values["shape"].min()):
-        del values["rate" if chosen.is_of_mean else "prior_mean"]
+    exposed, events = units @ (data.exposure > 0), float(units @ data.count)
+    if not posterior.target.hyperprior.ratio_has_variance(events, exposed * values["shape"].min()):
+        del values["rate" if posterior.target.hyperprior.is_of_mean else "prior_mean"]
     drawn = _named(*posterior.draw(np.random.default_rng(seed), draws))
     prior = posterior.mixture()
     columns = _unit_columns(prior, data, units, level, loss, threshold)
@@ -103,36 +101,18 @@ def fit_segments(segments: Segments, pooled: Fit, **options: Any) -> list[Fit]:
     """
     rows = [segments.arguments(segments.rows(s)) for s in range(len(segments))]
     exposed = [s for s, part in enumerate(rows) if np.any(part.get("exposure", 1) * part.get("frequency", 1))]
-    fits = {s: replace(hierarchical(**rows[s], **options), pooled_weight=0.0) for s in exposed}
-    if not options["hyperprior"] and len(exposed) > 1:
-        shapes, means = (
-            _leaning([fit.parameters[n] for fit in fits.values()]) for n in ("shape", "prior_mean")
-        )
-        for s, shape, mean in zip(exposed, shapes, means, strict=True):
-            chosen = {"shape": {"lognormal": shape[:2]}, "mean": {"lognormal": mean[:2]}}
-            fits[s] = replace(
-                hierarchical(**rows[s], **options | {"hyperprior": chosen}), pooled_weight=mean[2]
-            )
+    choices = [(options.pop("hyperprior"), 0.0)] * len(exposed)
+    if len(exposed) > 1 and not choices[0][0]:
+        tables = [
+            (Poisson.of(rows[s]["count"], rows[s].get("exposure")), rows[s].get("frequency")) for s in exposed
+        ]
+        choices = lean([_target(data, frequencies(units, len(data)), {}) for data, units in tables])
+    fits = {
+        s: replace(hierarchical(**rows[s], **options, hyperprior=choice), pooled_weight=weight)
+        for s, (choice, weight) in zip(exposed, choices, strict=True)
+    }
     unexposed = Fit(pooled.parameters, pooled.model, pooled_weight=1.0)
     return [fits.get(s, unexposed) for s in range(len(segments))]
-
-
-def _leaning(alone: list[Parameter]) -> Array:
-    """For each segment: the median and sd of log that the others predict, and that prediction's weight.
-
-    The logs follow a normal random-effects model, whose spread is averaged over a flat prior.
-    """
-    mean, sd = np.array(alone).T
-    variance = np.log1p((sd / mean) ** 2)  # as if lognormal
-    estimate = np.log(mean) - variance / 2
-    spread = np.geomspace(1e-3, 2 * DEFAULT_LOG_SD, 100)[:, None]
-    weight = 1 / (variance + spread**2)
-    total, weighted = weight.sum(axis=1, keepdims=True), (weight @ estimate)[:, None]
-    misfit = (weight * (estimate - weighted / total) ** 2 - np.log(weight)).sum(axis=1, keepdims=True)
-    belief = special.softmax(np.log(spread) - (misfit + np.log(total)) / 2)
-    centre = (belief * (weighted - weight * estimate) / (total - weight)).sum(axis=0)
-    predictive = (belief * (spread**2 + 1 / (total - weight))).sum(axis=0)
-    return np.column_stack([np.exp(centre), np.sqrt(predictive), variance / (variance + predictive)])
 
 
 def unit_draws(fit: Fit, count: ArrayLike, exposure: ArrayLike | None = None, *, seed: int = 0) -> Array:
@@ -148,6 +128,11 @@ def unit_draws(fit: Fit, count: ArrayLike, exposure: ArrayLike | None = None, *,
     )
     rng = np.random.default_rng([seed, 1])  # a stream apart from that of shape and rate
     return rng.gamma(shape + data.count) / (rate + data.exposure)
+
+
+def _target(data: Poisson, units: Array, choices: Choices) -> Target:
+    pooled_mean = float((units @ data.count + 0.5) / (units @ data.exposure))
+    return Target.of(Hyperprior.of(choices, pooled_mean), data, units)
 
 
 def _own_posterior(prior: Mixture, data: Poisson, units: Array) -> Mixture:
@@ -202,7 +187,8 @@ def _summary(drawn: Columns) -> Columns:
 def _surface(posterior: Hyperposterior, drawn: Columns, size: int = 48) -> Columns:
     """The joint density on a grid that is even in logs, over the bulk of the draws."""
     shape, rate = (
-        np.geomspace(*np.quantile(drawn[name], [0.001, 0.999]), size) for name in ("shape", "rate")
+        np.geomspace(np.quantile(drawn[name], 0.001), np.quantile(drawn[name], 0.999), size)
+        for name in ("shape", "rate")
     )
     log_shape, log_rate = np.log(shape), np.log(rate)[None]
     low, high = posterior.target.hyperprior.log_rate_bounds(log_shape[:, None])

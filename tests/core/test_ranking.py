@@ -1,7 +1,9 @@
 import numpy as np
+import polars as pl
 import pytest
 from scipy import special
 
+import ebpipe
 from ebpipe.core.families import Atoms, Gammas, Normals
 from ebpipe.core.likelihoods import Normal, Poisson
 from ebpipe.core.mixture import Mixture, update
@@ -79,6 +81,14 @@ def test_a_frequency_table_equals_its_rows_in_any_order():
         np.testing.assert_allclose(rows[name], values[shuffled], rtol=1e-7)
         assert np.isnan(values[2])
     assert totals["top_total"] == pytest.approx(row_totals["top_total"]) == (10 / 3, 10**0.5 / 3)
+
+
+@pytest.mark.parametrize("components", ["uniform", "point_laplace"])
+def test_any_family_can_be_ranked(components):
+    table = pl.DataFrame({"z": [-6.0, -3, -0.5, 0, 0.5, 3, 6]})
+    ranks = ebpipe.fit(table, "ash", z="z", components=components, top=2).rows["expected_rank"].to_numpy()
+    assert (np.diff(ranks) < 0).all()
+    np.testing.assert_allclose(ranks + ranks[::-1], 8, atol=0.01)
 
 
 def test_one_unit_comes_first():

@@ -89,13 +89,15 @@ def test_intervals_cover_with_15_units():
 
 @pytest.mark.parametrize("spread", [0, 1.5])
 def test_segments_lean_on_each_other_as_far_as_they_are_alike(spread):
-    rng = np.random.default_rng(1)
     group = np.arange(12).repeat(6)
-    theta = rng.gamma(8, 0.4, 72) * rng.lognormal(0, spread, 12)[group]
-    table = pl.DataFrame({"y": rng.poisson(theta), "group": group})
     choices = [{"by": "group"}, {"by": "group", "pooling": "none"}, {}]
-    results = [ebpipe.fit(table, "hierarchical", count="y", **choice) for choice in choices]
-    leaning, *others = (np.mean((r.rows["post_mean"].to_numpy() - theta) ** 2 / theta) for r in results)
+    errors = []
+    for rng in map(np.random.default_rng, range(1, 5)):
+        theta = rng.gamma(8, 0.4, 72) * rng.lognormal(0, spread, 12)[group]
+        table = pl.DataFrame({"y": rng.poisson(theta), "group": group})
+        results = [ebpipe.fit(table, "hierarchical", count="y", **choice) for choice in choices]
+        errors.append([np.mean((r.rows["post_mean"].to_numpy() - theta) ** 2 / theta) for r in results])
+    leaning, *others = np.mean(errors, axis=0)
     assert leaning < 1.05 * min(others)
     assert (results[0].fits["pooled_weight"].mean() > 0.5) == (spread == 0)
 
