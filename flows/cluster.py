@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 from distributed.exceptions import WorkerStartTimeoutError
 from prefect.utilities.annotations import opaque
@@ -14,7 +15,7 @@ from ebpipe.pipeline import worker
 from ebpipe.pipeline.analyse import Job, Outcome
 from ebpipe.pipeline.run import outcome_of
 
-WAIT_SECONDS = 300  # for a first worker
+WAIT_SECONDS, POLL_SECONDS = 300, 1
 LOCAL = {
     "host": HOST,
     "dashboard_address": None,
@@ -30,13 +31,17 @@ def on_dask(cluster: str, jobs: Sequence[Job]) -> list[Outcome]:
     runner = DaskTaskRunner(cluster_kwargs=LOCAL) if cluster == "local" else DaskTaskRunner(address=cluster)
     with runner:
         client = runner.client
-        try:
-            client.wait_for_workers(1, timeout=WAIT_SECONDS)
-        except WorkerStartTimeoutError:
-            raise OSError(f"No Dask worker joined {cluster} in {WAIT_SECONDS} s.") from None
 
         def analyse(job: Job) -> Outcome:
-            return client.submit(worker.analyse, job, key=f"analyse-{os.urandom(8).hex()}").result()
+            future = client.submit(worker.analyse, job, key=f"analyse-{os.urandom(8).hex()}")
+            while not future.done():  # Dask itself would wait for ever, holding up every later run
+                try:
+                    client.wait_for_workers(1, timeout=WAIT_SECONDS)
+                except WorkerStartTimeoutError:
+                    raise RuntimeError(f"Dask has had no worker for {WAIT_SECONDS} s.") from None
+                with suppress(TimeoutError):
+                    future.exception(timeout=POLL_SECONDS)
+            return future.result()
 
         futures = [retrying(analyse, "analyse").submit(opaque(job)) for job in jobs]
         return [outcome_of(job, future.result) for job, future in zip(jobs, futures, strict=True)]

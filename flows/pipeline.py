@@ -21,13 +21,13 @@ class RunFailed(Exception):
     """Marks the flow run as failed. What did not fail has been published."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__(run)
+        super().__init__("; ".join(f"{o.name}: {o.message}" for o in run.outcomes if o.is_failure))
         self.run = run
 
-    def __str__(self) -> str:
-        return "; ".join(
-            f"{o.name}: {o.message}" for o in self.run.outcomes if o.kind in ("failed", "rejected")
-        )
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return RuntimeError, (
+            str(self),
+        )  # Prefect stores a failure on disk, and needs none of the run's rows
 
 
 @flow(name="ebpipe", persist_result=False)

@@ -1,6 +1,7 @@
 """A project's deployment, and the loop that runs it."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import Callable
 from contextlib import suppress
@@ -34,6 +35,7 @@ def serve_project(config: Path, warehouse: Warehouse, say: Callable[[str], None]
         f"{''.join(filter(str.isalnum, config.parent.name))}-{hash_of(str(config), str(warehouse.root))[:6]}"
     )
     with suppress(KeyboardInterrupt), leaving_no_process(), prefect_api(lasting=True):
+        logging.getLogger("prefect.runner").setLevel(logging.WARNING)  # or it notes every poll during a run
         # One run at a time, and none before its time: by default Prefect starts them ten seconds early.
         runner = Runner(name, query_seconds=POLL_SECONDS, prefetch_seconds=0, limit=1)
         runner.add_flow(

@@ -18,14 +18,13 @@ def is_passing(_task: object, _run: object, state: State) -> bool:
 
 def retrying(function: Callable[..., Any], name: str) -> Task[..., Any]:
     return task(
-        function,
         name=name,
         cache_policy=NO_CACHE,
         persist_result=False,
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=RETRY_DELAYS,
         retry_condition_fn=is_passing,
-    )
+    )(function)
 
 
 def as_task(function: Callable[..., Any], name: str) -> Callable[..., Any]:

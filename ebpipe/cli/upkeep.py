@@ -7,6 +7,7 @@ from ebpipe.cli.console import aligned, say
 from ebpipe.warehouse import export as exporting
 from ebpipe.warehouse.database import Warehouse, reading
 
+SCHEMAS = ("raw", "results", "curves", "changes", "history")
 UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
 
 
@@ -42,7 +43,7 @@ def status(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     exporting.export(Warehouse(arguments.warehouse), arguments.file)
     say(f"Wrote {arguments.file} ({_size(arguments.file.expanduser().stat().st_size)}).")
-    if (stem := arguments.file.name.partition(".")[0].lower()) in exporting.SCHEMAS:
+    if (stem := arguments.file.name.partition(".")[0].lower()) in SCHEMAS:
         say(f"DuckDB names a database after its file, so write {stem}.{stem}.<name>, or rename the file.")
 
 

@@ -55,7 +55,7 @@ class Run:
 
     @property
     def failed(self) -> bool:
-        return any(outcome.kind in ("failed", "rejected") for outcome in self.outcomes)
+        return any(outcome.is_failure for outcome in self.outcomes)
 
 
 def run_project(project: Project, warehouse: Warehouse, command: str, steps: Steps | None = None) -> Run:

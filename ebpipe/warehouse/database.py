@@ -187,6 +187,7 @@ def sync(path: Path) -> None:
 
 def _require_folder(warehouse: Warehouse) -> None:
     require(not warehouse.root.is_file(), f"'{warehouse.root}' is a file. A warehouse is a folder.")
+    require("?" not in str(warehouse.root), f"DuckDB cannot write in '{warehouse.root}': its path has a '?'.")
 
 
 def _retire(warehouse: Warehouse) -> None:

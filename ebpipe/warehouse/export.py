@@ -9,11 +9,9 @@ from ebpipe.core.errors import require
 from ebpipe.warehouse.database import SMALL_BLOCKS, Warehouse, reading, replace_database, writes_to
 from ebpipe.warehouse.quoting import identifier, literal
 
-SCHEMAS = ("raw", "results", "curves", "changes", "history")
-
 
 def export(warehouse: Warehouse, target: Path) -> None:
-    """Copy the ledger, views and macros, and turn each view over Parquet files into a table."""
+    """Copy the ledger and the macros, and turn each view into a table."""
     target = target.expanduser().resolve()
     require(target.parent.is_dir(), f"There is no folder '{target.parent}'.")
     require(not target.is_dir(), f"'{target}' is a folder. Name a file, such as export.duckdb.")
@@ -27,7 +25,7 @@ def export(warehouse: Warehouse, target: Path) -> None:
             connection.execute("copy from database ebpipe to copied")
             views = connection.execute(
                 "select schema_name, view_name, comment from duckdb_views() "
-                f"where database_name = 'ebpipe' and schema_name in {SCHEMAS}"
+                "where database_name = 'ebpipe' and not internal"
             ).fetchall()
             for schema, name, comment in views:
                 _materialise(connection, schema, name, comment)

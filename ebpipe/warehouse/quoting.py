@@ -1,5 +1,6 @@
 """Users' text in SQL, where a statement takes no parameters."""
 
+import glob
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,8 +13,7 @@ def literal(text: str | Path) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
 
-def read_parquet(paths: Iterable[Path], options: str = "") -> str:
+def read_parquet(paths: Iterable[str | Path], options: str = "") -> str:
     """These very files: nothing in a folder's name is taken for a wildcard or a partition."""
-    wildcards = str.maketrans({"*": "[*]", "?": "[?]", "[": "[[]"})
-    listed = ", ".join(literal(str(path).translate(wildcards)) for path in paths)
+    listed = ", ".join(literal(glob.escape(str(path))) for path in paths)
     return f"read_parquet([{listed}], hive_partitioning = false{options and ', '}{options})"

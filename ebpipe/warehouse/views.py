@@ -1,6 +1,7 @@
 """The views over Parquet files: each data set's rows, and each analysis's results, history and changes."""
 
 import json
+import os
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -76,7 +77,8 @@ def comment_columns(connection: Connection, schema: str, name: str, comments: Ma
     if results := _results_among(columns):
         columns = [*({"run_id"} & comments.keys() & {columns[0]}), *results]
     for column in columns:
-        if isinstance(comment := comments.get(f"{name}.{column}", comments.get(column)), str):
+        keys = (f"{name}.{column}", column, f"{column.partition('_')[0]}_*")
+        if isinstance(comment := next(filter(None, map(comments.get, keys)), None), str):
             connection.execute(f"comment on column {relation}.{identifier(column)} is {literal(comment)}")
 
 
@@ -91,32 +93,36 @@ def _point_analysis(connection: Connection, root: Path, analysis: str) -> None:
         "from history.files join history.analyses using (analysis, run_id) "
         f"where analysis = {literal(analysis)} order by run_id"
     ).fetchall()
-    files = [file for file in map(File._make, rows) if (root / file.path).exists()]
+    # As text: there may be thousands, and a Path for each would be most of a small run.
+    listed = (
+        File(run_id, kind, layout, f"{root}/{path}", is_good) for run_id, kind, layout, path, is_good in rows
+    )
+    files = [file for file in listed if os.access(file.path, os.F_OK)]
     good = [file for file in files if file.is_good and file.kind == "results"]
     for schema in ("results", "curves", "changes"):
         connection.execute(f"drop view if exists {schema}.{identifier(analysis)}")
     for kind, grain in GRAINS.items():
         own = [file for file in files if file.kind == kind]
         comments = glossary().get(kind, {})
-        _define_history(connection, root, f"{kind}_{analysis}", own, grain, comments)
+        _define_history(connection, f"{kind}_{analysis}", own, grain, comments)
         for file in own:
             if good and file.run_id == good[-1].run_id and kind != "frequencies":
-                select = f"-- {grain}.\nselect * from {read_parquet([root / file.path])}"
+                select = f"-- {grain}.\nselect * from {read_parquet([file.path])}"
                 define(connection, kind, analysis, select, comments)
     if good:
-        _define_changes(connection, root, analysis, good[-2:][0], good[-1])
+        _define_changes(connection, analysis, good[-2:][0], good[-1])
 
 
 def _define_history(
-    connection: Connection, root: Path, name: str, files: Sequence[File], grain: str, comments: dict[str, str]
+    connection: Connection, name: str, files: Sequence[File], grain: str, comments: dict[str, str]
 ) -> None:
     if not files:
         connection.execute(f"drop view if exists history.{identifier(name)}")
         return
     # Files of one layout are read as one list, of which DuckDB opens only the first to plan a query.
-    layouts: dict[str, list[Path]] = {}
+    layouts: dict[str, list[str]] = {}
     for file in files:
-        layouts.setdefault(file.layout, []).append(root / file.path)
+        layouts.setdefault(file.layout, []).append(file.path)
     selects = [
         "select split_part(parse_filename(__file), '-', 1)::bigint as run_id, * exclude (__file) "
         f"from {read_parquet(paths, 'filename = ' + literal('__file'))}"  # a name begins with its run's id
@@ -126,13 +132,13 @@ def _define_history(
     define(connection, "history", name, select, comments | {"run_id": glossary()["run_id"]})
 
 
-def _define_changes(connection: Connection, root: Path, analysis: str, before: File, after: File) -> None:
+def _define_changes(connection: Connection, analysis: str, before: File, after: File) -> None:
     """`changes.<analysis>`, if both fits have the id columns and a decision."""
     query = f"select arguments from main.analyses where analysis = {literal(analysis)}"
     ids = json.loads(connection.execute(query).fetchall()[0][0]).get("id")
     if not ids:
         return
-    sources = [read_parquet([root / file.path]) for file in (before, after)]
+    sources = [read_parquet([file.path]) for file in (before, after)]
     old, new = (
         dict(zip(r.columns, r.types, strict=True)) for r in (connection.sql(f"from {s}") for s in sources)
     )

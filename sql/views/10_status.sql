@@ -19,7 +19,7 @@ checks as (
     left join published using (analysis)
     join history.validations
         on validations.analysis = latest.analysis
-        and validations.run_id = if(latest.outcome = 'rejected', latest.run_id, published.run_id)
+        and validations.run_id = case latest.outcome when 'rejected' then latest.run_id else published.run_id end
 )
 
 select

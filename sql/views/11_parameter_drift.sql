@@ -22,7 +22,8 @@ select
     name,
     value,
     previous_value,
-    if(value = previous_value, 0, value - previous_value) as change,  -- a boundary fit's shape stays infinite
+    -- A boundary fit's shape may be infinite both times.
+    case when value = previous_value then 0 else value - previous_value end as change,
     change / nullif(se, 0) as change_in_se,
     run_id,
     previous_run_id,
