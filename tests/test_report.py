@@ -180,19 +180,19 @@ FRAME = """<iframe width="{width}" height="800" srcdoc="{page}" onload="
     }}))"></iframe>"""
 
 
-@pytest.mark.parametrize("width", [360, 1280])
-def test_in_a_browser(awkward_page, tmp_path, width):
+def test_in_a_browser_at_phone_and_desktop_widths(awkward_page, tmp_path):
     browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not browser:
         pytest.skip("Chromium is not on PATH.")
     frame = tmp_path / "frame.html"  # a headless window cannot be as narrow as a phone, but a frame can
     source = html.escape(awkward_page.read_text(encoding="utf-8"))
-    frame.write_text(FRAME.format(width=width, page=source), encoding="utf-8-sig")
+    frame.write_text("".join(FRAME.format(width=w, page=source) for w in (360, 1280)), encoding="utf-8-sig")
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
     flags += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
     command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
     shown = subprocess.run([*command, frame.as_uri()], capture_output=True, text=True, timeout=90, check=True)
-    seen = json.loads(re.search(r"<body>(\{.*\})", shown.stdout)[1])
-    images = seen.pop("images")
-    assert seen == {"overflow": 0, "loads": 0, "scripts": 0}
-    assert len(images) >= 8 and all(images)
+    phone, desktop = map(json.loads, re.findall(r'\{"overflow":.*?\}', shown.stdout))
+    for seen in (phone, desktop):
+        images = seen.pop("images")
+        assert seen == {"overflow": 0, "loads": 0, "scripts": 0}
+        assert len(images) >= 8 and all(images)

@@ -21,7 +21,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from ebpipe.report.study import Study
-from ebpipe.report.words import number
+from ebpipe.report.words import number, short
 
 INK, MUTED, GREY, PALE = "#1f2933", "#5f6b7a", "#a3adba", "#d9dee5"
 BLUE, ORANGE, GREEN, PURPLE, RED = "#2563a8", "#d9772b", "#2e8b6f", "#8560a8", "#c0392b"
@@ -98,7 +98,10 @@ def sheet(charts: Sequence[Chart], study: Study) -> Figure:
             caption = chart.draw(study, _prepared(figure.add_axes(box)))
             x = (left + 0.04) / columns
             figure.text(x, (bottom + 0.94) / rows, chart.title, size=11, weight="bold")
-            figure.text(x, (bottom + 0.15) / rows, textwrap.fill(caption, 76), size=8, color=MUTED, va="top")
+            figure.text(x, (bottom + 0.15) / rows, textwrap.fill(caption, 72), size=8, color=MUTED, va="top")
+        if len(study.fits) > 1:
+            which = f"Figures of one fit show the largest segment, “{short(study.segment)}”."
+            figure.text(0.04 / columns, 0.012 / rows, which, size=8, weight="bold")
     return figure
 
 
@@ -130,7 +133,8 @@ def log_scale(axis: Axis) -> None:
     axes = axis.axes
     (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
     low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1,) if high > 200 * low else (1, 2, 5), numticks=8))
+    decades = LogLocator(subs=(1,) if high > 200 * low else (1, 2, 5), numticks=8)
+    axis.set_major_locator(decades if high > 6 * low else MaxNLocator(5, steps=[1, 2, 5, 10]))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(tick))
 

@@ -46,6 +46,9 @@ def write_report(warehouse: Warehouse, path: Path | None = None) -> Path:
         setbacks = _setbacks(connection)
 
     concerns = defaultdict(list)
+    for setback in setbacks:
+        if setback.outcome == "skipped":
+            concerns[f"Skipped. {setback.message}"].append(setback.name)
     drawn, size = set(), 0
     for section in sections:
         for concern in section.concerns:
@@ -134,7 +137,7 @@ def _setbacks(connection: Connection) -> list[Setback]:
     latest = connection.execute(
         "select analysis, outcome, message, run_id from history.analyses "
         "qualify run_id = max(run_id) over (partition by analysis) "
-        "and outcome in ('rejected', 'failed', 'skipped') order by outcome = 'skipped', analysis"
+        "and outcome in ('rejected', 'failed', 'skipped') order by analysis"
     ).fetchall()
     failed = "select * from history.validations where status = 'fail' and analysis = {} and run_id = {}"
     return [

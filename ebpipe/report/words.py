@@ -67,7 +67,9 @@ def quantity(study: Study) -> str:
 
 def finding(study: Study) -> str:
     """What the fit says, chosen by the numbers that it gives."""
-    parts = [say(study) for say in (_discoveries, _species, _states, _population, _one_unit, _shrinkage)]
+    parts = [
+        say(study) for say in (_discoveries, _species, _states, _population, _nulls, _one_unit, _shrinkage)
+    ]
     said = " ".join(filter(None, parts)) or f"Fitted to {count(study.units, 'unit')}."
     if len(study.fits) == 1:
         return said
@@ -127,36 +129,42 @@ def _states(study: Study) -> str | None:
 def _one_unit(study: Study) -> str | None:
     if len(study.sample) != 1 or study.units != 1:
         return None
-    row, show = study.sample.row(0, named=True), percent if study.outcome == "successes" else number
-    said = f"The data put the true {quantity(study)} at {show(row['post_mean'])}"
+    row = study.sample.row(0, named=True)
+    said = f"The data put the true {quantity(study)} at {_theta(study, row['post_mean'])}"
     if row.get("post_lower") is not None:
         said += f", with a {level(study.options['level'])} chance that it lies between "
-        said += f"{show(row['post_lower'])} and {show(row['post_upper'])}"
+        said += f"{_theta(study, row['post_lower'])} and {_theta(study, row['post_upper'])}"
     return f"{said}."
 
 
 def _population(study: Study) -> str | None:
-    numbers, units, said = study.numbers, count(study.units, "unit"), []
-    show = percent if study.outcome == "successes" else number
-    if "prior" in study.options and "prior_mean" in numbers and study.outcome:
-        return f"The given prior expects a {quantity(study)} of {show(numbers['prior_mean'].value)}."
-    if "prior_mean" in numbers and "discoveries" not in numbers and study.outcome and study.units > 1:
-        mean = numbers["prior_mean"].value
-        spread = numbers["prior_sd"].value if "prior_sd" in numbers else None
-        if spread and abs(mean) < spread / 500:
-            mean = 0.0
-        differ = (
-            ""
-            if spread is None
-            else f", and units differ from it by about {show(spread)}"
-            if spread
-            else ", and units differ by no more than chance"
-        )
-        typical = " at the baseline of the covariates" * ("covariates" in study.spec.roles)
-        said.append(f"Across {units}, the average true {quantity(study)}{typical} is {show(mean)}{differ}.")
-    if "pi0" in numbers:
-        said.append(f"An estimated {percent(numbers['pi0'].value)} show no effect.")
-    return " ".join(said)
+    if "prior_mean" not in study.numbers or not study.outcome:
+        return None
+    mean = study.numbers["prior_mean"].value
+    spread = study.numbers["prior_sd"].value if "prior_sd" in study.numbers else None
+    if "prior" in study.options:
+        return f"The given prior expects a {quantity(study)} of {_theta(study, mean)}."
+    if study.units < 2:
+        return None
+    among = f"Across {count(study.units, 'unit')}"
+    if study.options.get("zero_truncated"):
+        among += " and those that went unseen"
+    where = " at the baseline of the covariates" * ("covariates" in study.spec.roles)
+    mean = 0 if spread and abs(mean) < spread / 500 else mean
+    said = f"{among}, the average true {quantity(study)}{where} is {_theta(study, mean)}"
+    if spread:
+        by = f"{number(100 * spread, 2)} points" if study.outcome == "successes" else number(spread)
+        return f"{said}, and units differ from it by about {by}."
+    return f"{said}." if spread is None else f"{said}, and units differ by no more than chance."
+
+
+def _nulls(study: Study) -> str | None:
+    share = study.numbers.get("pi0")
+    return f"An estimated {percent(share.value)} show no effect." if share else None
+
+
+def _theta(study: Study, value: float) -> str:
+    return f"{number(100 * value)}%" if study.outcome == "successes" else number(value)
 
 
 def _shrinkage(study: Study) -> str | None:
