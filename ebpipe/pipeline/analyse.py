@@ -73,7 +73,7 @@ def aggregate(job: Job) -> pl.DataFrame:
         connection.execute(f"create view observations as select {columns} from {source}")
         table = pl.DataFrame(connection.sql((SQL / "aggregates" / "frequency_table.sql").read_text()))
     # Sorted, so that a seeded sample of it is the same every time.
-    return table.cast({**rows.collect_schema()}).sort(table.columns)
+    return table.cast(rows.collect_schema()).sort(table.columns)
 
 
 def estimate(job: Job, observed: pl.DataFrame, fit_segments: FitSegments = fit_each) -> Result:

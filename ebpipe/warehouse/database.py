@@ -51,11 +51,12 @@ class Warehouse:
 
 def connect(scratch: Path | None = None) -> Connection:
     """An empty database in memory, which fetches no extensions and spills to no surprising place."""
+    spill = scratch if scratch and scratch.is_dir() else Path(tempfile.gettempdir())
     settings: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
         "python_enable_replacements": False,
         "storage_compatibility_version": "v1.4.0",  # so that R's duckdb can read what it writes
-        "temp_directory": str((scratch or Path(tempfile.gettempdir())) / f"ebpipe-{os.urandom(6).hex()}"),
+        "temp_directory": str(spill / f"ebpipe-{os.urandom(6).hex()}"),
     }
     connection = duckdb.connect(config=settings)
     connection.execute("set enable_progress_bar = false")
