@@ -22,7 +22,7 @@ DRAWS = 4000
 
 
 def run_stan():
-    """Stan's summary of both sales studies, with the CPU seconds of sampling. Compiling is not counted."""
+    """Stan's summary of both sales studies, with its seconds of sampling, less compiling and warm-up."""
     files = [ROOT / "r_reference" / name for name in ("hierarchical_stan.R", "hierarchical.stan")]
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("R_", "LD_"))}
     environment["PATH"] = f"{STAN_BIN}{os.pathsep}{os.environ['PATH']}"

@@ -76,10 +76,10 @@ def segments():
     return Timing("`npmle`, 10,000 differing segments of 100 rows, with rows", seconds, "30 s")
 
 
-def ten_million():
-    seconds, memory = time_process([sys.executable, "-m", "benchmarks.npmle"])
-    job = "`npmle`, 1e7 rows with mean, sd and interval, whole process"
-    return Timing(job, seconds, "30 s and 2 GB", note=f"{memory:.2f} GB")
+def ten_million(intervals):
+    seconds, memory = time_process([sys.executable, "-m", "benchmarks.npmle", intervals])
+    job = f"`npmle`, 1e7 rows, whole process, intervals = {intervals}"
+    return Timing(job, seconds, "30 s, 2 GB", note=f"{memory:.2f} GB")
 
 
 OTHER_SHAPES = [
@@ -93,11 +93,12 @@ OTHER_SHAPES = [
 JOBS = [
     partial(against_mixsqp, "sparse effects", 100_000, "200x"),
     partial(against_mixsqp, "sparse effects", 1000, "10x"),
-    *(partial(against_mixsqp, shape, 100_000, "") for shape in OTHER_SHAPES),
+    *(partial(against_mixsqp, shape, 20_000, "") for shape in OTHER_SHAPES),
     intervals,
     segments,
-    ten_million,
+    partial(ten_million, "none"),
+    partial(ten_million, "adjusted"),
 ]
 
 if __name__ == "__main__":
-    print(fit(pl.DataFrame(observations("sparse effects", 10**7))).rows)
+    print(fit(pl.DataFrame(observations("sparse effects", 10**7)), intervals=sys.argv[1]).rows)

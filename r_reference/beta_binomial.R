@@ -1,6 +1,6 @@
 # The beta-binomial fit, against VGAM and the likelihood in base R.
 
-source(file.path(dirname(file), "conjugate.R"), local = TRUE)
+source("conjugate.R", local = TRUE)
 
 max_rows <- 3000
 

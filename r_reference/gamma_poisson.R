@@ -1,6 +1,6 @@
 # The gamma-Poisson fit, against MASS::glm.nb and the negative binomial likelihood in base R.
 
-source(file.path(dirname(file), "conjugate.R"), local = TRUE)
+source("conjugate.R", local = TRUE)
 
 max_rows <- 10000
 

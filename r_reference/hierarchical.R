@@ -94,7 +94,4 @@ check <- function(data, options, fit) {
       agree(ends, levels[held], c(unit[3:4, ])[held], 3e-3, paste0(short, "; this is absolute."), 1)
     }
   })
-  against("rstan::sampling", {
-    not_run("fit", "Stan takes minutes and an environment of its own: benchmarks/hierarchical.py runs it.")
-  })
 }

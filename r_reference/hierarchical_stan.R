@@ -9,9 +9,10 @@ model <- rstan::stan_model(paths[1])
 
 study <- function(name, count, exposure) {
   data <- list(n = length(count), count = as.array(count), exposure = as.array(exposure))
-  cpu <- system.time(fit <- rstan::sampling(model, data, pars = c("shape", "rate"), seed = 1, refresh = 0))
+  fit <- rstan::sampling(model, data, pars = c("shape", "rate"), chains = 2, cores = 2, iter = 1500, warmup = 500, seed = 1, refresh = 0)
+  seconds <- sum(rstan::get_elapsed_time(fit)[, "sample"])
   summary <- rstan::summary(fit, pars = c("shape", "rate"))$summary
-  data.frame(study = name, parameter = rownames(summary), summary, seconds = cpu[["user.self"]] + cpu[["sys.self"]])
+  data.frame(study = name, parameter = rownames(summary), summary, seconds)
 }
 
 set.seed(1)

@@ -1,6 +1,6 @@
 # The normal prior, against metafor's random-effects model and the likelihood in base R.
 
-source(file.path(dirname(file), "conjugate.R"), local = TRUE)
+source("conjugate.R", local = TRUE)
 
 max_rows <- 500 # metafor builds matrices of rows by rows
 

@@ -1,4 +1,4 @@
-source(file.path(dirname(file), "significance.R"), local = TRUE) # `file` is the path of this file
+source("significance.R", local = TRUE)
 
 max_rows <- 1e6
 

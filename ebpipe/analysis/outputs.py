@@ -17,7 +17,9 @@ def observation_columns(spec: Spec, observations: Observations, fits: Sequence[F
     segments = observations.segments
     n = segments.bounds[-1]
     columns: Columns = {}
-    models = [fit.model for fit in fits]
+    models = [
+        None if "post_mean" in fit.columns else fit.model for fit in fits
+    ]  # a fit may score its own rows
     place(columns, n, ((batch.rows, summarise(spec, batch)) for batch in batches(spec, segments, models)))
     place(columns, n, ((segments.rows(s), fit.columns) for s, fit in enumerate(fits)))
     if table_columns := spec.method.hook("table_columns"):
@@ -52,16 +54,14 @@ def place(columns: Columns, n: int, parts: Iterable[tuple[Rows, Columns]]) -> No
 
 def output_frame(observations: Observations, columns: Columns) -> pl.DataFrame:
     """A row for each of the table's: `row_status`, then the columns, null where there is no value."""
-    frame = pl.DataFrame([series(name, values) for name, values in columns.items()])
-    status = pl.col("row_status").fill_null("ok") if "row_status" in columns else pl.lit("ok")
-    if "post_mean" in columns and frame["post_mean"].has_nulls():
-        ruled_out = (status == "ok") & pl.col("post_mean").is_null()
-        status = (
-            pl.when(ruled_out).then(pl.lit("no estimate: the prior rules this value out")).otherwise(status)
-        )
-    if not columns:
-        frame = pl.select(row_status=pl.repeat("ok", observations.segments.bounds[-1]))
-    frame = frame.select(status.alias("row_status"), pl.exclude("row_status")) if columns else frame
+    results = {name: series(name, values) for name, values in columns.items()}
+    status = pl.Series("row_status", ["ok"]).new_from_index(0, observations.segments.bounds[-1])
+    if "row_status" in results:
+        status = results.pop("row_status").fill_null("ok")
+    if "post_mean" in results and results["post_mean"].has_nulls():
+        ruled_out = (status == "ok") & results["post_mean"].is_null()
+        status = status.set(ruled_out, "no estimate: the prior rules this value out")
+    frame = pl.DataFrame([status, *results.values()])
     if observations.position is not None:
         source = np.full(observations.height, len(frame), np.uint32)  # past the end: a row of nulls
         source[observations.position] = np.arange(len(frame))

@@ -34,7 +34,6 @@ def rank(
                 roles.get("frequency"),
                 top=settings.top,
                 level=settings.level,
-                seed=settings.seed,
             )
             place(columns, segments.bounds[-1], [(rows, part)])
     return columns, parameters

@@ -47,8 +47,8 @@ class Poisson(Likelihood):
         return cls(**checked(count=count, exposure=1.0 if exposure is None else exposure))
 
     def log_density(self, theta: Array) -> Array:
-        mean = theta * self.exposure
-        return special.xlogy(self.count, mean) - mean - special.gammaln(self.count + 1)
+        constant = special.xlogy(self.count, self.exposure) - special.gammaln(self.count + 1)
+        return _times_log(self.count, np.log, theta) - theta * self.exposure + constant
 
     @property
     def raw(self) -> Array:
@@ -71,7 +71,7 @@ class Binomial(Likelihood):
         return self.trials - self.successes
 
     def log_density(self, theta: Array) -> Array:
-        kernel = special.xlogy(self.successes, theta) + special.xlog1py(self.failures, -theta)
+        kernel = _times_log(self.successes, np.log, theta) + _times_log(self.failures, np.log1p, -theta)
         return kernel + log_choose(self.trials, self.successes)
 
     @property
@@ -134,6 +134,13 @@ def likelihood_of(roles: Mapping[str, ArrayLike | None]) -> Likelihood:
         case {"z": z}:
             return Normal.of(z)
     raise InputError("Give count, or successes and trials, or estimate and se, or z.")
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _times_log(count: Array, log: np.ufunc, theta: Array) -> Array:
+    """As xlogy, with a logarithm for each θ and not for each cell."""
+    logs = log(theta)
+    return np.where(count > 0, count * logs, 0) if np.isinf(logs).any() else count * logs
 
 
 def _ratio(top: Array, bottom: Array) -> Array:

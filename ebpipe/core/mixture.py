@@ -9,8 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebpipe.core.arrays import Array, Rows, map_blocks
-from ebpipe.core.families import Family
+from ebpipe.core.families import Atoms, Family
 from ebpipe.core.likelihoods import Likelihood
+
+# A component this far below a row's best, in logs, gets no weight: subnormal numbers are slow. Most atoms of
+# a grid are far from any one row, and no tail probability rests on them, so they are passed over sooner.
+DEPTH, ATOM_DEPTH = 650.0, 50.0
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,7 @@ def update(prior: Mixture, data: Likelihood) -> Mixture:
     if prior.size == 1:
         return Mixture(prior.weights, prior.components.given(data))
     log_evidence, components = prior.components.updated(data)
-    return Mixture(_weigh(prior.weights, log_evidence)[0], components)
+    return Mixture(_weigh(prior, log_evidence)[0], components)
 
 
 def log_marginal(prior: Mixture, data: Likelihood) -> Array:
@@ -113,18 +117,19 @@ def log_marginal(prior: Mixture, data: Likelihood) -> Array:
 
     def block(rows: slice) -> dict[str, Array]:
         part = prior.take(rows)
-        return {"log_density": _weigh(part.weights, part.components.log_evidence(data.take(rows)))[1]}
+        return {"log_density": _weigh(part, part.components.log_evidence(data.take(rows)))[1]}
 
     return map_blocks(block, len(data), prior.size)["log_density"]
 
 
-def _weigh(weights: Array, log_evidence: Array) -> tuple[Array, Array]:
+def _weigh(prior: Mixture, log_evidence: Array) -> tuple[Array, Array]:
     """Posterior weights and the log marginal. The weights are NaN for a row that the prior rules out."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        joint = log_evidence + np.log(weights)
+        joint = log_evidence + np.log(prior.weights)
         peak = np.maximum(joint.max(axis=0), np.finfo(float).min)
         joint -= peak
-        np.exp(joint, out=joint)
-        total = joint.sum(axis=0)
-        joint /= total
-        return joint, peak + np.log(total)
+        depth = ATOM_DEPTH if isinstance(prior.components, Atoms) else DEPTH
+        weights = np.exp(joint, out=np.zeros_like(joint), where=~(joint < -depth))
+        total = weights.sum(axis=0)
+        weights *= 1 / total
+        return weights, peak + np.log(total)

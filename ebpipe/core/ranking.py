@@ -28,9 +28,8 @@ def rank_columns(
     *,
     top: int,
     level: float,
-    seed: int = 0,
 ) -> tuple[Columns, dict[str, Parameter]]:
-    """Rank `n` rows, where `posterior_of(block)` gives a block's posteriors. `seed` changes nothing.
+    """Rank `n` rows, where `posterior_of(block)` gives a block's posteriors.
 
     Returns
     -------

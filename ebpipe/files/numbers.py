@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import polars as pl
 
 from ebpipe.core.arrays import Array
@@ -17,6 +18,8 @@ def read_number(column: pl.Series) -> tuple[Array, Array]:
     require(
         not (kind.is_nested() or kind.is_temporal()), f"Column '{column.name}' holds {kind}, not numbers."
     )
+    if _is_number(kind):
+        return column.cast(pl.Float64).to_numpy(), np.zeros(len(column), bool)
     read = column.to_frame("x").select(as_number(pl.col("x"), kind), bad=is_unreadable(pl.col("x"), kind))
     return read.to_series(0).to_numpy(), read["bad"].fill_null(False).to_numpy()
 

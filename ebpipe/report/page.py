@@ -114,10 +114,8 @@ def _study(connection: Connection, warehouse: Warehouse, row: dict[str, Any]) ->
         )
     )
     curves = stored_rows(connection, warehouse, name, "curves")
-    connection.complete()
     shown = curves.filter(segment=segment).collect().group_by("curve") if curves.collect_schema() else ()
     rows = stored_rows(connection, warehouse, name)
-    connection.complete()
     return Study(
         name,
         Spec.parse(row["method"], json.loads(row["arguments"])),

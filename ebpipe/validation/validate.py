@@ -88,7 +88,8 @@ def _check_fit(
     spec, segments = result.spec, result.observations.segments
     start, stop, _ = rows.indices(segments.bounds[-1])
     limit = R.evaluate(
-        "max_rows <- Inf; source(file, local = TRUE); max_rows", {"file": _path(spec.method.name)}
+        "max_rows <- Inf; source(file, local = TRUE, chdir = TRUE); max_rows",
+        {"file": _path(spec.method.name)},
     )
     sample = start + _sample(spec, stop - start, limit[0])
     note = _sample_note("Both sides fitted", len(sample), stop - start)
@@ -113,7 +114,7 @@ def _run_reference(
 ) -> Iterator[dict[str, Any]]:
     n = len(next(iter(arguments.values())))
     code = """
-        for (file in files) source(file, local = TRUE)
+        for (file in files) source(file, local = TRUE, chdir = TRUE)
         findings$rows <- list()
         set.seed(1)
         against(basename(files[2]), check(data, options, fit))

@@ -36,9 +36,9 @@ def stored_rows(
     found = connection.execute(
         "select path from history.files semi join analyses using (analysis, run_id) "
         f"where analysis = {literal(analysis)} and kind = {literal(kind)}"
-    ).fetchone()
+    ).fetchall()
     return (
-        pl.scan_parquet(warehouse.root / found[0], glob=False, hive_partitioning=False)
+        pl.scan_parquet(warehouse.root / found[0][0], glob=False, hive_partitioning=False)
         if found
         else pl.LazyFrame()
     )

@@ -20,7 +20,7 @@ def test_a_rate_for_each_day_recovers_the_truth():
     for name, mean, sd in [("shape", 4.990, 0.213), ("rate", 0.996, 0.043)]:  # Stan's, from 357 draws
         assert parameter(result, name) == pytest.approx(mean, abs=3 * sd / 357**0.5)
         assert parameter(result, name, "se") == pytest.approx(sd, rel=0.1)
-    assert "not_run" in assert_r_agrees(result).filter(reference="rstan::sampling")["status"]
+    assert_r_agrees(result)
 
 
 def test_one_shared_rate_gives_the_exact_values():
