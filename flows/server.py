@@ -4,6 +4,7 @@ Prefect's own temporary server outlives a flow that is killed. This one ends whe
 which the system sees to however the parent ends.
 """
 
+import gc
 import os
 import signal
 import socket
@@ -112,6 +113,7 @@ def _await_start(url: str) -> None:
 
 
 def _serve(listener: socket.socket) -> None:
+    gc.disable()  # building the app makes a great many objects, and hardly any garbage
     import uvicorn
     from prefect.server.api.server import create_app
 
@@ -122,6 +124,8 @@ def _serve(listener: socket.socket) -> None:
         os._exit(1)
 
     server = uvicorn.Server(uvicorn.Config(create_app(final=True), log_level="error", lifespan="on"))
+    gc.freeze()
+    gc.enable()
     threading.Thread(target=stop_with_parent, daemon=True).start()
     server.run([listener])
     os._exit(0)  # the interpreter's own tidying would take a second

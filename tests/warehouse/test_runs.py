@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -226,3 +227,11 @@ def test_a_name_in_another_case_goes_on_with_the_same_history(tmp_path):
 def test_a_mistake_in_the_configuration_is_named(tmp_path, top, message):
     with pytest.raises(InputError, match=message):
         load_project(Folder.make(tmp_path, f"{top}\n{CLAIMS}").config)
+
+
+def test_the_documented_configuration_runs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    folder = Folder(tmp_path)
+    folder.cli("init", tmp_path)
+    folder.config.write_text(UNCHECKED + page.split("```toml")[1].split("```")[0])
+    assert folder.kinds() == ["published", "published"]
