@@ -11,6 +11,9 @@ from dataclasses import dataclass
 
 from ebpipe.validation.bridge import R
 
+# Validation holds R to one BLAS thread. As a peer it gets them all.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", str(os.cpu_count()))
+
 
 @dataclass(frozen=True)
 class Timing:

@@ -93,7 +93,7 @@ OTHER_SHAPES = [
 JOBS = [
     partial(against_mixsqp, "sparse effects", 100_000, "200x"),
     partial(against_mixsqp, "sparse effects", 1000, "10x"),
-    *(partial(against_mixsqp, shape, 20_000, "") for shape in OTHER_SHAPES),
+    *(partial(against_mixsqp, shape, 10_000, "") for shape in OTHER_SHAPES),
     intervals,
     segments,
     partial(ten_million, "none"),

@@ -83,6 +83,7 @@ def test_frequency_table_equals_its_rows(method, roles):
     one, other = fit(counted, method, roles, frequency="units"), fit(expanded, method, roles)
     assert_close(one.parameters.drop("se"), other.parameters.drop("se"))
     assert one.fits["n"].item() == 600
+    assert_r_agrees(fit(counted.with_columns(pl.col("units") - 1), method, roles, frequency="units"))
 
 
 @each_case

@@ -112,3 +112,61 @@ ebpipe.fit({"x": [0, 1, 5, 9]}, "gamma_poisson", count="x").rows
 print(sorted({"numba", "prefect", "duckdb", "rpy2", "matplotlib", "pandas"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_labels_in_a_scored_file_are_read_as_the_fit_read_them(tmp_path, caplog):
+    result = fit(
+        {"x": COUNTS[:30] + [x + 20 for x in COUNTS[30:]], "v": ["1.1"] * 30 + ["1.10"] * 30}, by="v"
+    )
+    (tmp_path / "new.csv").write_text("x,v\n20,1.10\n20,2.0\n")
+    assert_frame_equal(
+        result.score(tmp_path / "new.csv"), result.score({"x": [20, 20], "v": ["1.10", "2.0"]})
+    )
+    assert "never saw: ['2.0']" in caplog.text
+
+
+def test_scoring_counts_frequencies():
+    table = {"z": [0.1, 1, 2, 3, 5], "f": [100, 50, 10, 3, 1]}
+    result = ebpipe.fit(table, "ash", z="z", frequency="f")
+    assert_frame_equal(result.score(table), result.rows)
+
+
+def test_covariates_that_only_look_like_numbers_or_categories():
+    table = pd.DataFrame(
+        {"x": COUNTS, "k": pd.Categorical([1, 2, 10] * 20), "share": [f"{i}%" for i in range(60)]}
+    )
+    assert "coef:k=2" in ebpipe.fit(table, "gamma_poisson", count="x", covariates="k").parameters["name"]
+    with pytest.raises(ebpipe.InputError, match="Take the signs off"):
+        ebpipe.fit(table, "gamma_poisson", count="x", covariates="share")
+
+
+def test_a_masked_value_is_missing():
+    assert np.isnan(ebpipe.p_adjust(np.ma.array([0.01, 0.5], mask=[0, 1]))[1])
+    with pytest.raises(ebpipe.InputError, match="count is missing"):
+        ebpipe.gamma_poisson(np.ma.array([1, 999, 2], mask=[0, 1, 0]))
+
+
+@pytest.mark.parametrize("method", ["beta_binomial", "npmle", "g_model"])
+def test_one_trial_a_row_identifies_the_mean_alone(method):
+    result = ebpipe.fit({"s": [0, 1, 0, 0, 1] * 9, "n": [1] * 45}, method, successes="s", trials="n")
+    assert result.fits["status"].item() == "not_identified"
+    assert result.rows["post_mean"].is_between(0.1, 0.9).all()
+
+
+def test_segments_that_cannot_be_pooled_are_fitted_alone():
+    table = {"x": [x + 1 for x in COUNTS], "e": [1] * 30 + [2] * 30}
+    result = fit(table, "g_model", exposure="e", by="e", zero_truncated=True)
+    assert result.rows["post_mean"].is_not_null().all()
+    assert result.fits["note"].str.starts_with("Fitted alone").any()
+
+
+@pytest.mark.parametrize("title", ["Claims report,2020\n", "Name,Bob\nDate,today\n\n"])
+def test_a_title_as_wide_as_the_header(tmp_path, title):
+    (tmp_path / "x.csv").write_text(f"{title}id,x\na,0\nb,4\nc,9\n")
+    assert ebpipe.fit(tmp_path / "x.csv", "gamma_poisson", count="x").rows["id"].to_list() == ["a", "b", "c"]
+
+
+def test_an_unnamed_row_of_totals_is_refused(tmp_path):
+    (tmp_path / "x.csv").write_text("id,x,e\na,1,2\nb,4,3\n,5,5\n")
+    with pytest.raises(ebpipe.InputError, match="sum of the others"):
+        ebpipe.fit(tmp_path / "x.csv", "gamma_poisson", count="x")

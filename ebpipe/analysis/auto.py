@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebpipe.analysis.fitting import fit_each, fit_rows
+from ebpipe.analysis.fitting import FIT_ERRORS, fit_each, fit_rows
 from ebpipe.analysis.posterior import Batch, batches
 from ebpipe.analysis.sampling import aggregate, sample_units, take, units_of
 from ebpipe.analysis.spec import Spec
 from ebpipe.catalog import METHODS
 from ebpipe.core.arrays import Array, Columns, map_blocks
 from ebpipe.core.checks import checked
-from ebpipe.core.errors import InputError
 from ebpipe.core.fit import Fit
 from ebpipe.core.mixture import log_marginal
 from ebpipe.core.segments import Segments
@@ -77,7 +76,7 @@ def choose(spec: Spec, segments: Segments) -> tuple[Spec, str]:
     if segments.units.sum() >= FEWEST_UNITS:
         sample = _folded_sample(segments, np.random.default_rng([spec.settings.seed, 3]))
         for name, candidate in candidates.items():
-            with suppress(InputError, ArithmeticError, np.linalg.LinAlgError):  # it does not suit these data
+            with suppress(*FIT_ERRORS):  # it does not suit these data
                 scores[name] = _held_out(candidate, sample)
     if not scores or not np.isfinite(best := np.fmax.reduce(list(scores.values()))).any():
         name = next(iter(candidates))

@@ -65,6 +65,12 @@ def _is_numeric(column: pl.Series) -> bool:
     if column.dtype != pl.String:
         return column.dtype.is_numeric()
     distinct = column.unique().drop_nulls()
+    has_units = distinct.str.contains(r"^\s*-?[$€£]\s*\d|\d\s*[%€]\s*$")
+    require(
+        has_units.sum() <= max(10, len(distinct) / 2),
+        f"Column '{column.name}' holds values such as {distinct.filter(has_units).min()!r}. Take the signs "
+        "off to fit a slope, or list the column in the option `categorical`.",
+    )
     words = read_number(distinct)[1].sum()
     is_measured = distinct.str.contains(r"^\s*-?\d*\.\d").any() or (words and len(distinct) > 20)
     return bool(is_measured) and words <= len(distinct) / 10

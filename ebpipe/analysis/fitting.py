@@ -1,5 +1,6 @@
 """A fit for each segment."""
 
+from collections.abc import Callable, Container
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +12,17 @@ from ebpipe.core.fit import Fit
 from ebpipe.core.segments import Segments
 
 MAX_EXPANDED = 100_000_000
+FIT_ERRORS = (InputError, ArithmeticError, np.linalg.LinAlgError)
+
+
+def must_expand(spec: Spec, roles: Container[str]) -> bool:
+    return "frequency" in roles and "frequency" not in parameters_of(spec.method)
 
 
 def fit_rows(spec: Spec, arguments: dict[str, Any]) -> Fit:
     """Run the estimator on one set of observations."""
     estimator, options = spec.method.estimator, spec.method_options
-    if "frequency" not in arguments or "frequency" in parameters_of(spec.method):
+    if not must_expand(spec, arguments):
         return estimator(**arguments, **options)
 
     # The estimator knows no frequencies: give it a row for each unit, and take each row's first answer.
@@ -39,11 +45,18 @@ def fit_each(spec: Spec, segments: Segments) -> tuple[list[Fit], Fit | None]:
     if len(segments) == 1:
         return [fit_rows(spec, segments.arguments())], None
     lean = spec.method.hook("fit_segments") if spec.settings.pooling == "partial" else None
-    if not lean:
-        fits = [_fit_alone(spec, segments, segment) for segment in range(len(segments))]
-        require(any(fit.status != "failed" for fit in fits), f"No segment could be fitted. {fits[0].note}")
-        return fits, None
+    why_alone = ""
+    if lean:
+        try:
+            return _fit_leaning(spec, segments, lean)
+        except FIT_ERRORS as error:
+            why_alone = f"Fitted alone, as the segments could not be pooled: {error}"
+    fits = [_fit_alone(spec, segments, segment) for segment in range(len(segments))]
+    require(any(fit.status != "failed" for fit in fits), f"No segment could be fitted. {fits[0].note}")
+    return [replace(fit, note=fit.note or why_alone) for fit in fits] if why_alone else fits, None
 
+
+def _fit_leaning(spec: Spec, segments: Segments, lean: Callable[..., list[Fit]]) -> tuple[list[Fit], Fit]:
     pooled = fit_rows(spec, segments.arguments())
     filled = segments.units > 0
     rows = slice(None) if filled.all() else filled[segments.index]
@@ -60,5 +73,5 @@ def fit_each(spec: Spec, segments: Segments) -> tuple[list[Fit], Fit | None]:
 def _fit_alone(spec: Spec, segments: Segments, segment: int) -> Fit:
     try:
         return fit_rows(spec, segments.arguments(segments.rows(segment)))
-    except (InputError, ArithmeticError, np.linalg.LinAlgError) as error:
+    except FIT_ERRORS as error:
         return Fit(status="failed", note=str(error))

@@ -15,7 +15,7 @@ MAX_SEGMENTS = 200_000
 
 def as_label(column: pl.Series) -> pl.Series:
     """Text, the same whether a whole number came as 7 or as 7.0. Blank is null."""
-    require(not column.dtype.is_nested(), f"Column '{column.name}' holds lists or records, not labels.")
+    _require_labels(column)
     text = column.cast(pl.String).str.strip_chars()
     return (text.str.strip_suffix(".0").replace("NaN", None) if column.dtype.is_float() else text).replace(
         "", None
@@ -24,6 +24,8 @@ def as_label(column: pl.Series) -> pl.Series:
 
 def segment_index(table: pl.DataFrame, by: Sequence[str]) -> tuple[list[str], Array]:
     """The segments' labels in order, and each row's place among them. Several columns join with ' / '."""
+    for name in by:
+        _require_labels(table[name])
     keys = pl.DataFrame({f"by{i}": table[name] for i, name in enumerate(by)})
     distinct = keys.unique()
     require(
@@ -39,3 +41,8 @@ def segment_index(table: pl.DataFrame, by: Sequence[str]) -> tuple[list[str], Ar
     places = distinct.with_columns(place=names.replace_strict(labels, np.arange(len(labels), dtype=np.int32)))
     joined = keys.join(places, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")
     return labels.to_list(), joined["place"].to_numpy()
+
+
+def _require_labels(column: pl.Series) -> None:
+    is_unfit = column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary)
+    require(not is_unfit, f"Column '{column.name}' holds {column.dtype}. Make it text or numbers first.")

@@ -77,7 +77,7 @@ class Result:
 
     def score(self, table: Any) -> pl.DataFrame:
         """Apply the fitted priors to new rows, with no refit. An unseen segment gets the pooled prior."""
-        return self.scorer.score(read_table(table))
+        return self.scorer.score(table)
 
     def plot(self) -> "Figure":
         """The report's figures for this result, on one sheet."""
@@ -103,7 +103,9 @@ class Result:
         if models and not pooled and "by" in self.spec.roles:
             with suppress(InputError):  # then an unseen segment gets no score, and its rows say so
                 pooled = fit_rows(self.spec, self.observations.segments.arguments())
-        return Scorer(self.spec, self.covariates, models, pooled.model if pooled else None)
+        labels = [*self.spec.roles.get("by", ()), *(c.column for c in self.covariates if c.levels)]
+        text = [name for name in labels if not self.observed[name].dtype.is_numeric()]
+        return Scorer(self.spec, self.covariates, models, pooled.model if pooled else None, text)
 
     @cached_property
     def _ranks(self) -> tuple[Columns, dict[int, dict[str, Parameter]]]:

@@ -1,6 +1,8 @@
 """Learned priors, applied to new rows with no refit, and their stored form."""
 
 import json
+import logging
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,6 +19,9 @@ from ebpipe.core.fit import Fit, Model
 from ebpipe.core.mixture import Mixture
 from ebpipe.core.registry import FAMILIES
 from ebpipe.core.regression import Regression
+from ebpipe.files.read import read_table
+
+log = logging.getLogger("ebpipe")
 
 
 @dataclass(frozen=True)
@@ -25,15 +30,21 @@ class Scorer:
     covariates: Sequence[Covariate]
     models: Mapping[str, Model]  # by segment
     pooled: Model | None  # for any other segment
+    text_labels: Sequence[str]  # columns that the fit read as text, in which 1.10 must not become 1.1
 
-    def score(self, table: pl.DataFrame) -> pl.DataFrame:
+    def score(self, source: Any) -> pl.DataFrame:
         require(self.models, f"{self.spec.method.name} learns no prior here, so it cannot score new rows.")
-        roles = {r: names for r, names in self.spec.data_roles.items() if r != "frequency"}
+        table = read_table(source, self.text_labels)
+        roles = self.spec.data_roles
+        if "frequency" in roles and roles["frequency"][0].casefold() not in map(str.casefold, table.columns):
+            del roles["frequency"]
         spec = replace(self.spec, roles=roles).matched(table.columns)
         spelling = dict(zip(roles.get("covariates", ()), spec.roles.get("covariates", ()), strict=True))
         observed = table.with_columns(table[found].alias(name) for name, found in spelling.items())
         observations = observe(observed, spec, self.covariates)
         require_sound(observations, table, spec)
+        if self.pooled and (unseen := [label for label in observations.labels if label not in self.models]):
+            log.warning("The pooled prior scored segments that the fit never saw: %s.", reprlib.repr(unseen))
         models = [self.models.get(label, self.pooled) for label in observations.labels]
         fits = [Fit(model=m) if m else Fit(status="failed", note="the segment is new") for m in models]
         outputs = output_frame(observations, observation_columns(spec, observations, fits))
@@ -47,6 +58,7 @@ class Scorer:
             "covariates": [vars(covariate) for covariate in self.covariates],
             "models": {label: describe_model(model, adjusted) for label, model in self.models.items()},
             "pooled": describe_model(self.pooled, adjusted) if self.pooled else None,
+            "text_labels": self.text_labels,
         }
         return json.dumps(stored, default=lambda array: array.tolist())
 
@@ -70,6 +82,7 @@ class Scorer:
             [Covariate(**covariate) for covariate in stored["covariates"]],
             {label: model(part) for label, part in stored["models"].items()},
             model(stored["pooled"]) if stored["pooled"] else None,
+            stored["text_labels"],
         )
 
 

@@ -10,10 +10,9 @@ from ebpipe.cli.console import aligned, progress, say
 from ebpipe.cli.runs import check_out
 from ebpipe.cli.summary import tally
 from ebpipe.core.errors import require
-from ebpipe.files.read import read_table
 from ebpipe.files.write import csv_text, write_table
-from ebpipe.validation.bridge import HOW_TO_GET_R, r_available
 from ebpipe.pipeline.recheck import recheck
+from ebpipe.validation.bridge import HOW_TO_GET_R, r_available
 from ebpipe.warehouse.database import Warehouse, reading
 from ebpipe.warehouse.stored import find_analysis, published_names, stored_view
 
@@ -23,8 +22,8 @@ def score(arguments: Namespace) -> None:
     with reading(Warehouse(arguments.warehouse)) as connection:
         name = find_analysis(connection, arguments.analysis)
         models = stored_view(connection, "scorers", name)["model"]
-    require(len(models), f"The method of '{name}' learns no prior, so there is none to apply to new rows.")
-    rows = Scorer.from_json(models.item()).score(read_table(arguments.file))
+    require(len(models), f"'{name}' has no numeric prior to apply to new rows. Use `ebpipe fit` on them.")
+    rows = Scorer.from_json(models.item()).score(arguments.file)
     for reason, n in rows.filter(pl.col("row_status") != "ok")["row_status"].value_counts(sort=True).rows():
         say(f"{n:,} of {len(rows):,} rows set aside: {reason}.")
     if arguments.out:

@@ -54,11 +54,17 @@ def _rules(columns: Mapping[str, Array]) -> Iterator[Problem]:
         )
 
 
+def as_floats(values: ArrayLike) -> Array:
+    """A masked value is a missing one."""
+    floats = np.asarray(values, dtype=float)
+    return np.where(values.mask, np.nan, floats) if isinstance(values, np.ma.MaskedArray) else floats
+
+
 def checked(**roles: ArrayLike | None) -> Columns:
     """The given roles as float vectors of one length; a scalar is repeated. Raises on any problem."""
     given = {role: values for role, values in roles.items() if values is not None}
     try:
-        vectors = np.broadcast_arrays(*(np.atleast_1d(np.asarray(v, dtype=float)) for v in given.values()))
+        vectors = np.broadcast_arrays(*(np.atleast_1d(as_floats(v)) for v in given.values()))
     except (TypeError, ValueError) as error:
         raise InputError(f"{' and '.join(given)} must be numbers, of one length: {error}") from None
     require(vectors and vectors[0].size, "There are no rows to fit.")

@@ -18,6 +18,8 @@ from ebpipe.core.checks import checked
 from ebpipe.core.errors import InputError
 from ebpipe.core.special import LOG_ROOT_2PI, log_choose
 
+ONE_TRIAL = "With one trial a row, only the prior's mean is identified."
+
 
 class Likelihood(ABC):
     @abstractmethod
@@ -120,6 +122,11 @@ class StudentT(Likelihood):
         return self.estimate
 
 
+def shows_mean_alone(data: Likelihood) -> bool:
+    """With one trial a row, all priors that have the same mean fit equally well."""
+    return isinstance(data, Binomial) and bool(data.trials.max() <= 1)
+
+
 def likelihood_of(roles: Mapping[str, ArrayLike | None]) -> Likelihood:
     """The likelihood that the given roles imply. Roles that are None, and other roles, are passed over."""
     match {role: values for role, values in roles.items() if values is not None}:
@@ -133,7 +140,8 @@ def likelihood_of(roles: Mapping[str, ArrayLike | None]) -> Likelihood:
             return Normal.of(estimate, se)
         case {"z": z}:
             return Normal.of(z)
-    raise InputError("Give count, or successes and trials, or estimate and se, or z.")
+    forms = {"count": "count", "successes": "successes and trials", "estimate": "estimate and se", "z": "z"}
+    raise InputError(f"Give {', or '.join(form for role, form in forms.items() if role in roles) or 'data'}.")
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -111,6 +111,11 @@ class Column:
         return self.kinds["word"] > self.kinds.total() - self.kinds["word"] - self.kinds["NA"]
 
     @property
+    def is_mixed(self) -> bool:
+        """With more than a stray word or two, no method can use the column, and "1,2" may be a list."""
+        return self.kinds["word"] > max(self.kinds.total() / 10, 1)
+
+    @property
     def marks(self) -> set[str]:
         return {mark for mark, kinds in PROVES.items() if kinds & self.kinds.keys() and not self.is_words}
 
@@ -157,7 +162,7 @@ class Column:
 
     def reading(self, mark: str) -> Reading:
         kinds = self.kinds.keys() - {"NA"}
-        if self.is_words or not kinds:
+        if self.is_words or self.is_mixed or not kinds:
             return Reading(pl.String)
         has_fractions = kinds & (FRACTIONS | DOUBTFUL[mark])
         is_respelled = kinds & RESPELLED or (mark == "," and kinds & DOUBTFUL["."])

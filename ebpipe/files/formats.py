@@ -147,6 +147,8 @@ def _series(name: str, values: Any) -> pl.Series:
     )
     try:
         series = pl.Series(name, values)
+        if str(getattr(values, "dtype", "")) == "category" and series.dtype.is_numeric():
+            return series.cast(pl.String).cast(pl.Categorical)
         if not isinstance(series.dtype, pl.Object | pl.BaseExtension):  # such as the intervals of pandas.cut
             return series
     except (TypeError, ValueError, OverflowError):

@@ -49,10 +49,12 @@ def find_header(rows: Sequence[Sequence[str]]) -> int:
     # A header may leave its first cell empty, over the row names.
     filled = [sum(map(bool, rows[i])) + (not rows[i][0] and all(rows[i][1:])) for i in kept]
     numeric = [has_number(rows[i]) for i in kept]
-    # Names over numbers, with only emptier rows above them, or one full title and an empty line.
+    # Names over numbers, with only emptier rows above them, or titles that an empty line or a year gives away.
     full = [k for k, count in enumerate(filled) if count == max(filled)]
     names = next((k for k in full if numeric[k : k + 2] == [False, True]), None)
-    if names is not None and (names == full[0] or (names == full[1] and kept[names] > kept[names - 1] + 1)):
+    if names is not None and (
+        all(numeric[k] for k in full if k < names) or kept[names] > kept[names - 1] + 1
+    ):
         return kept[names]
     # Otherwise only a lone cell is a title, and not even that over two columns of data.
     top = next((k for k, count in enumerate(filled) if count > 1), 0)

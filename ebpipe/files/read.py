@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,11 +41,14 @@ def find_files(pattern: str | Path) -> list[Path]:
     return files
 
 
-def read_table(source: Any) -> pl.DataFrame:
-    """A path, a glob, a polars, pandas or Arrow table, or a dict of columns."""
+def read_table(source: Any, as_text: Collection[str] = ()) -> pl.DataFrame:
+    """A path, a glob, a polars, pandas or Arrow table, or a dict of columns.
+
+    In delimited text, the columns in `as_text` stay as written even if they look like numbers.
+    """
     if isinstance(source, str | Path):
         return combine(
-            [_load(path, lambda frame: frame.collect().lazy()) for path in find_files(source)]
+            [_load(path, lambda frame: frame.collect().lazy(), as_text) for path in find_files(source)]
         ).collect()
     with _blaming("the table"):
         return _named(formats.from_memory(source).lazy()).collect()
@@ -65,7 +68,7 @@ def copy_to_parquet(path: Path, target: Path) -> int:
         raise
 
 
-def _load(path: Path, store: Store) -> pl.LazyFrame:
+def _load(path: Path, store: Store, as_text: Collection[str] = ()) -> pl.LazyFrame:
     with _blaming(f"'{path}'"):
         with open_bytes(path) as file:
             magic = file.read(4)
@@ -80,7 +83,7 @@ def _load(path: Path, store: Store) -> pl.LazyFrame:
         elif suffix in (".jsonl", ".ndjson", ".json"):
             read = _read_json
         else:
-            return _refuse_totals(_stream(Delimited.of(path), store))
+            return _refuse_totals(_stream(Delimited.of(path), store, as_text))
         require(
             path.stat().st_size <= MAX_WHOLE_FILE,
             f"files of this format are limited to {MAX_WHOLE_FILE >> 20} MB. Save it as CSV or Parquet.",
@@ -94,11 +97,13 @@ def _read_json(path: Path) -> pl.DataFrame:
     return combine(blocks).collect()
 
 
-def _stream(file: Delimited, store: Store) -> pl.LazyFrame:
+def _stream(file: Delimited, store: Store, as_text: Collection[str]) -> pl.LazyFrame:
     """One pass with the first block's types, and a second only if a later block has changed them."""
     survey = Survey(file.names, file.separator)
     readings: dict[str, Reading] = {}
     is_changed = False
+    wanted = {name.casefold() for name in as_text}
+    verbatim = {name: Reading(pl.String) for name in file.names if name.casefold() in wanted}
 
     def integers() -> set[str]:
         return {name for name, reading in readings.items() if reading == Reading(pl.Int64)}
@@ -107,7 +112,7 @@ def _stream(file: Delimited, store: Store) -> pl.LazyFrame:
         nonlocal readings, is_changed
         for block in _ahead(filter(len, file.blocks(integers))):
             survey.add(block)
-            earlier, readings = readings, survey.readings()
+            earlier, readings = readings, survey.readings() | verbatim
             is_changed |= bool(earlier) and earlier != readings
             if not is_changed:
                 yield typed(block, readings)
@@ -149,11 +154,13 @@ def _refuse_totals(frame: pl.LazyFrame) -> pl.LazyFrame:
     """A row of totals would be fitted as one more unit, and the largest by far."""
     last = frame.tail(1).collect()
     labels = [cell for row in last.rows() for cell in row if isinstance(cell, str) and TOTAL.fullmatch(cell)]
-    if labels:
+    has_no_label = len(last) and last.dtypes[0] == pl.String and last[0, 0] is None
+    if labels or has_no_label:
         is_sum = (cs.numeric().cast(pl.Float64).sum() / cs.numeric().last() - 2).abs() < 1e-4
+        sums = [column.item() for column in frame.select(is_sum).collect()]
         require(
-            not any(column.item() for column in frame.select(is_sum).collect()),
-            f"its last row, '{labels[0]}', is the sum of the others. Remove that row.",
+            not (any(sums) if labels else len(sums) > 1 and all(sums)),
+            f"its last row{f', {labels[0]!r},' if labels else ''} is the sum of the others. Remove that row.",
         )
     return frame
 

@@ -14,7 +14,7 @@ from ebpipe.core.errors import InputError, require
 from ebpipe.core.families import Atoms
 from ebpipe.core.fit import Fit, Model, Parameter
 from ebpipe.core.g_family import Point, Problem, accuracy, averaged, minimise
-from ebpipe.core.likelihoods import Binomial, Likelihood, Poisson, likelihood_of
+from ebpipe.core.likelihoods import ONE_TRIAL, Binomial, Likelihood, Poisson, likelihood_of, shows_mean_alone
 from ebpipe.core.mixture import Mixture
 from ebpipe.core.segments import Segments
 from ebpipe.core.smooth_grid import MOST_POINTS, lay_grid
@@ -113,6 +113,8 @@ def g_model(
 
     problem = Problem(data, units, theta, functions, penalty, zero_truncated)
     fit = _report(problem, *minimise(problem), basis, atom, max_count)
+    if shows_mean_alone(data):
+        return replace(fit, status="not_identified", note=ONE_TRIAL)
     if layout and layout.too_precise and not fit.note:
         note = (
             f"{layout.too_precise:,} units are more precise than the grid: their results are rounded to it."

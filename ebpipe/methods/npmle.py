@@ -1,6 +1,7 @@
 """Kiefer and Wolfowitz's nonparametric maximum likelihood estimate of the prior."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -13,7 +14,7 @@ from ebpipe.core.errors import require
 from ebpipe.core.families import Atoms
 from ebpipe.core.fit import Fit, Model, Parameter, Status
 from ebpipe.core.grids import adaptive_grid
-from ebpipe.core.likelihoods import Binomial, Likelihood, Poisson, likelihood_of
+from ebpipe.core.likelihoods import ONE_TRIAL, Binomial, Likelihood, Poisson, likelihood_of, shows_mean_alone
 from ebpipe.core.mixture import Mixture
 from ebpipe.core.segments import Segments
 from ebpipe.core.smooth_prior import Bumps, Smoothed, points_for, smooth
@@ -83,7 +84,8 @@ def npmle(
         smoothed = smooth(Bumps.for_data(means, totals, BUMPS), means, totals)
         return smoothed.prior(means, points if _is_points(grid) else points_for(means, totals))
 
-    return _described(points, solution, average)
+    fit = _described(points, solution, average)
+    return replace(fit, status="not_identified", note=ONE_TRIAL) if shows_mean_alone(data) else fit
 
 
 def fit_segments(segments: Segments, pooled: Fit, *, grid: Grid = None) -> list[Fit]:
@@ -131,6 +133,8 @@ def _is_points(grid: Grid) -> bool:
 
 
 def _points(bins: Binned, grid: Grid) -> Array:
+    if not _is_points(grid) and shows_mean_alone(bins.data):  # of the best priors, the one that claims least
+        return np.array([np.average(bins.data.raw, weights=bins.units)])
     if grid is None:
         return adaptive_grid(bins)
     if isinstance(grid, int | np.integer):

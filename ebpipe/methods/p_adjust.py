@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special
 
 from ebpipe.core.arrays import BLOCK_CELLS, Array
+from ebpipe.core.checks import as_floats
 from ebpipe.core.errors import InputError, require, unknown
 from ebpipe.core.fit import Fit, Parameter
 from ebpipe.core.significance import (
@@ -48,7 +49,7 @@ def p_adjust(p: ArrayLike, adjust: Adjustment = "BH", *, n_tests: int | None = N
     if adjust not in ADJUSTMENTS:
         raise unknown("adjustment", adjust, ADJUSTMENTS)
     try:
-        values = np.asarray(p, dtype=float)
+        values = as_floats(p)
     except (TypeError, ValueError) as error:
         raise InputError(f"p must be numbers: {error}") from None
     if not values.size:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ebpipe.analysis.fitting import fit_rows
+from ebpipe.analysis.fitting import fit_rows, must_expand
 from ebpipe.analysis.observations import Observations
 from ebpipe.analysis.outputs import observation_columns
 from ebpipe.analysis.result import Result
@@ -91,11 +91,17 @@ def _check_fit(
         "max_rows <- Inf; source(file, local = TRUE, chdir = TRUE); max_rows",
         {"file": _path(spec.method.name)},
     )
-    sample = start + _sample(spec, stop - start, limit[0])
-    note = _sample_note("Both sides fitted", len(sample), stop - start)
+    every = np.arange(start, stop)
+    if expanded := must_expand(spec, segments.roles):  # R, like the estimator, gets a row for each unit
+        every = every.repeat(segments.roles["frequency"][rows].astype(int))
+    sample = every[_sample(spec, len(every), limit[0])]
+    note = _sample_note("Both sides fitted", len(sample), len(every))
     if fit is None:
         note = f"R has no pooling, so both sides fitted the segment alone. {note}"
     arguments = segments.arguments(sample)
+    if expanded:
+        del arguments["frequency"]
+        fit = fit and replace(fit, columns={name: v[sample - start] for name, v in fit.columns.items()})
     started = time.perf_counter()
     try:
         again = fit_rows(spec, arguments)  # timed even where the published fit is the one compared
