@@ -33,7 +33,8 @@ class Timing:
             else ""
         )
         agrees = "" if self.agrees is None else "yes" if self.agrees else "NO"
-        return f"| {self.job} | {self.seconds:.3g} s | {against} | {ratio} | {self.goal} | {agrees} | {self.note} |"
+        cells = [self.job, f"{self.seconds:.3g} s", against, ratio, self.goal, agrees, self.note]
+        return f"| {' | '.join(cells)} |"
 
 
 def time_python(function, repeats=5, patience=3.0):

@@ -41,7 +41,7 @@ GIVEN_PRIOR = "{ shape = 2, rate = 1 }"
 
 
 def simulate(n):
-    """Skewed effects with log-normal errors, log-normal rates over days at risk, and two-humped proportions."""
+    """Skewed effects with log-normal errors, log-normal rates, and two-humped proportions."""
     rng = np.random.default_rng(2027)
     se = rng.lognormal(-1, 0.6, n)
     effect = (rng.gamma(2, 0.7, n) - 0.5) * (rng.random(n) < 0.15)

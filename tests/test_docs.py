@@ -13,18 +13,21 @@ import pytest
 from ebpipe.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["docs/guides/*.md", "docs/backtest.md", "docs/scoring.md", "docs/methods/auto.md"]
-FOUND = [page for pattern in PAGES for page in sorted(ROOT.glob(pattern))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+# Other tests run these, or they are the tests, or they run for minutes or until stopped.
+NOT_HERE = re.compile(r"pytest|ebpipe (demo|serve)|-m benchmarks|dask (scheduler|worker)")
 BLOCK = re.compile(r"^```(sh|python|sql)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-def each_page(test):
-    return pytest.mark.parametrize("page", FOUND, ids=lambda page: str(page.relative_to(ROOT)))(test)
+def each_page(pages):
+    return pytest.mark.parametrize("page", list(pages), ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def run_shell(block, capsys):
     for line in block.replace("\\\n", " ").splitlines():
         words = shlex.split(line, comments=True)
+        if NOT_HERE.search(line):
+            continue
         if words[:2] == ["./run", "ebpipe"] and not {"|", ">", "&&"} & set(words):
             status, said = main(words[2:]), capsys.readouterr().err
             assert status == 0, f"{line}\n{said}"
@@ -42,12 +45,11 @@ def run_query(block, capsys):
     assert any(row.strip(',"') for row in rows), f"This gives nothing:\n{block}"
 
 
-@each_page
+@each_page(page for page in PAGES if BLOCK.search(page.read_text()))
 def test_the_blocks_run(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     blocks, namespace = BLOCK.findall(page.read_text()), {}
-    assert blocks
     for language, block in blocks:
         capsys.readouterr()
         if language == "python":
@@ -56,7 +58,7 @@ def test_the_blocks_run(page, tmp_path, monkeypatch, capsys):
             {"sh": run_shell, "sql": run_query}[language](block, capsys)
 
 
-@each_page
+@each_page(PAGES)
 def test_the_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []

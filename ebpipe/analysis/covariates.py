@@ -35,7 +35,8 @@ def learn_covariates(
     terms = sum(len(c.levels) - 1 if c.levels else 1 for c in covariates)
     require(
         terms <= MAX_TERMS,
-        f"The covariates make {terms:,} terms, past the limit of {MAX_TERMS}. Give a column of many labels to `by`.",
+        f"The covariates make {terms:,} terms, past the limit of {MAX_TERMS}. "
+        "Give a column of many labels to `by`.",
     )
     return covariates
 

@@ -51,7 +51,7 @@ def fit_each(spec: Spec, segments: Segments) -> tuple[list[Fit], Fit | None]:
             return _fit_leaning(spec, segments, lean)
         except FIT_ERRORS as error:
             why_alone = f"Fitted alone, as the segments could not be pooled: {error}"
-    fits = [_fit_alone(spec, segments, segment) for segment in range(len(segments))]
+    fits = [fit_alone(spec, segments, segment) for segment in range(len(segments))]
     require(any(fit.status != "failed" for fit in fits), f"No segment could be fitted. {fits[0].note}")
     return [replace(fit, note=fit.note or why_alone) for fit in fits] if why_alone else fits, None
 
@@ -70,7 +70,7 @@ def _fit_leaning(spec: Spec, segments: Segments, lean: Callable[..., list[Fit]])
     return [next(leaning) if has_rows else empty for has_rows in filled], pooled
 
 
-def _fit_alone(spec: Spec, segments: Segments, segment: int) -> Fit:
+def fit_alone(spec: Spec, segments: Segments, segment: int) -> Fit:
     try:
         return fit_rows(spec, segments.arguments(segments.rows(segment)))
     except FIT_ERRORS as error:

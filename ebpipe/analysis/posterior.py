@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ebpipe.analysis.spec import Spec
 from ebpipe.core.arrays import Array, Columns, Rows, map_blocks
-from ebpipe.core.decisions import decide
+from ebpipe.core.decisions.losses import decide
 from ebpipe.core.fit import Model
 from ebpipe.core.likelihoods import Likelihood, likelihood_of
 from ebpipe.core.mixture import Mixture, update
@@ -42,7 +43,7 @@ class Batch:
 
 def batches(spec: Spec, segments: Segments, models: Sequence[Model | None]) -> list[Batch]:
     adjust = spec.settings.intervals == "adjusted"
-    alike = defaultdict(list)
+    alike: dict[tuple[Any, ...], list[tuple[int, Model]]] = defaultdict(list)
     for segment, model in enumerate(models):
         if model and segments.bounds[segment] < segments.bounds[segment + 1]:
             wide = model.averaged if adjust else model.prior

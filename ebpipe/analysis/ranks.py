@@ -8,8 +8,8 @@ from ebpipe.analysis.outputs import place
 from ebpipe.analysis.posterior import batches
 from ebpipe.analysis.spec import Spec
 from ebpipe.core.arrays import Columns
+from ebpipe.core.decisions.ranking import rank_columns
 from ebpipe.core.fit import Fit, Parameter
-from ebpipe.core.ranking import rank_columns
 from ebpipe.core.segments import Segments
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ebpipe.catalog import LIST_ROLES, METHODS, ROLES, Method
 from ebpipe.core.arrays import Array
-from ebpipe.core.decisions import Loss, check_loss
+from ebpipe.core.decisions.losses import Loss, check_loss
 from ebpipe.core.errors import InputError, require, unknown
 
 

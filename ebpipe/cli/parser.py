@@ -104,7 +104,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--out", type=Path, metavar="FILE", help="default: reports/report.html in the warehouse"
     )
 
-    export = command("export", "upkeep:export", "write the warehouse as one DuckDB file", "results.duckdb")
+    export = command("export", "upkeep:export", "write the warehouse as one DuckDB file", "claims.duckdb")
     export.add_argument("file", type=Path)
 
     prune = command("prune", "upkeep:prune", "delete old history, never a published result", "--keep 30")

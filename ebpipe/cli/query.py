@@ -44,11 +44,11 @@ def _csv(connection: Connection, query: str) -> None:
 
     from ebpipe.files.write import csv_text
 
-    reader = connection.sql(query).to_arrow_reader(BATCH_ROWS)
-    header = csv_text(pl.DataFrame(reader.schema.empty_table()))
+    rows = pl.scan_arrow_c_stream(connection.sql(query))
+    header = csv_text(pl.DataFrame(schema=rows.collect_schema()))
     sys.stdout.write(header)
-    for batch in reader:
-        sys.stdout.write(csv_text(pl.DataFrame(batch)).removeprefix(header))
+    for batch in rows.collect_batches():
+        sys.stdout.write(csv_text(batch).removeprefix(header))
 
 
 def _json(connection: Connection, query: str) -> None:

@@ -9,7 +9,7 @@ from scipy import special
 
 from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.checks import frequencies
-from ebpipe.core.decisions import cheapest
+from ebpipe.core.decisions.losses import cheapest
 from ebpipe.core.errors import require, unknown
 from ebpipe.core.fit import Fit, Parameter
 

@@ -49,7 +49,7 @@ def find_header(rows: Sequence[Sequence[str]]) -> int:
     # A header may leave its first cell empty, over the row names.
     filled = [sum(map(bool, rows[i])) + (not rows[i][0] and all(rows[i][1:])) for i in kept]
     numeric = [has_number(rows[i]) for i in kept]
-    # Names over numbers, with only emptier rows above them, or titles that an empty line or a year gives away.
+    # Names over numbers, below emptier rows, or below titles that an empty line or a year gives away.
     full = [k for k, count in enumerate(filled) if count == max(filled)]
     names = next((k for k in full if numeric[k : k + 2] == [False, True]), None)
     if names is not None and (

@@ -15,10 +15,10 @@ from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit, Model, Parameter
 from ebpipe.core.likelihoods import Likelihood, Normal, StudentT, likelihood_of
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.scale_mixture import Problem, ScaleMixture, Shape
 from ebpipe.core.segments import Segments
-from ebpipe.core.weight_segments import lean_weights
-from ebpipe.core.weights import Solution
+from ebpipe.core.weights.scale_mixture import Problem, ScaleMixture, Shape
+from ebpipe.core.weights.segments import lean_weights
+from ebpipe.core.weights.solver import Solution
 
 MOST_SCALES = 1000
 

@@ -13,12 +13,12 @@ from ebpipe.core.checks import frequencies
 from ebpipe.core.errors import InputError, require
 from ebpipe.core.families import Atoms
 from ebpipe.core.fit import Fit, Model, Parameter
-from ebpipe.core.g_family import Point, Problem, accuracy, averaged, minimise
 from ebpipe.core.likelihoods import ONE_TRIAL, Binomial, Likelihood, Poisson, likelihood_of, shows_mean_alone
 from ebpipe.core.mixture import Mixture
 from ebpipe.core.segments import Segments
-from ebpipe.core.smooth_grid import MOST_POINTS, lay_grid
-from ebpipe.core.splines import natural_spline, polynomial
+from ebpipe.core.smooth.g_family import Point, Problem, accuracy, averaged, minimise
+from ebpipe.core.smooth.grid import MOST_POINTS, lay_grid
+from ebpipe.core.smooth.splines import natural_spline, polynomial
 
 MOST_FUNCTIONS = 50
 MOST_COUNTS = 2000  # the longest table of counts that is listed in full

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from ebpipe.core.arrays import Array, Columns, map_blocks
 from ebpipe.core.checks import frequencies
-from ebpipe.core.decisions import Loss, decide
+from ebpipe.core.decisions.losses import Loss, decide
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit, Model, Parameter
-from ebpipe.core.hyperpooling import lean
-from ebpipe.core.hyperposterior import Hyperposterior, Target
-from ebpipe.core.hyperprior import Choices, Hyperprior
+from ebpipe.core.hyper.pooling import lean
+from ebpipe.core.hyper.posterior import Hyperposterior, Target
+from ebpipe.core.hyper.prior import Choices, Hyperprior
 from ebpipe.core.likelihoods import Poisson
 from ebpipe.core.mixture import Mixture, update
 from ebpipe.core.quantiles import quantiles

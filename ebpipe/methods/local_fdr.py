@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ebpipe.core.arrays import Array, Columns, map_blocks
 from ebpipe.core.errors import require, unknown
 from ebpipe.core.fit import Fit, Parameter, Status
-from ebpipe.core.nulls import (
+from ebpipe.core.testing.nulls import (
     Histogram,
     Null,
     NullFit,
@@ -16,7 +16,7 @@ from ebpipe.core.nulls import (
     maximum_likelihood_null,
     theoretical_null,
 )
-from ebpipe.core.significance import Alternative, Significance, discoveries
+from ebpipe.core.testing.significance import Alternative, Significance, discoveries
 from ebpipe.methods.p_adjust import p_adjust
 
 NullKind: TypeAlias = Literal["maximum_likelihood", "central_matching", "theoretical"]

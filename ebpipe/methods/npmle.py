@@ -13,13 +13,13 @@ from ebpipe.core.checks import LARGEST_REAL, frequencies
 from ebpipe.core.errors import require
 from ebpipe.core.families import Atoms
 from ebpipe.core.fit import Fit, Model, Parameter, Status
-from ebpipe.core.grids import adaptive_grid
 from ebpipe.core.likelihoods import ONE_TRIAL, Binomial, Likelihood, Poisson, likelihood_of, shows_mean_alone
 from ebpipe.core.mixture import Mixture
 from ebpipe.core.segments import Segments
-from ebpipe.core.smooth_prior import Bumps, Smoothed, points_for, smooth
-from ebpipe.core.weight_segments import SMALL_SEGMENT, lean_weights
-from ebpipe.core.weights import Solution, solve_binned
+from ebpipe.core.weights.bumps import Bumps, Smoothed, points_for, smooth
+from ebpipe.core.weights.grids import adaptive_grid
+from ebpipe.core.weights.segments import SMALL_SEGMENT, lean_weights
+from ebpipe.core.weights.solver import Solution, solve_binned
 
 MOST_POINTS = 10_000
 BUMPS, SEGMENT_BUMPS = 300, 120

@@ -11,7 +11,7 @@ from ebpipe.core.arrays import BLOCK_CELLS, Array
 from ebpipe.core.checks import as_floats
 from ebpipe.core.errors import InputError, require, unknown
 from ebpipe.core.fit import Fit, Parameter
-from ebpipe.core.significance import (
+from ebpipe.core.testing.significance import (
     Alternative,
     Significance,
     discoveries,
@@ -19,7 +19,7 @@ from ebpipe.core.significance import (
     filtered_note,
     looks_filtered,
 )
-from ebpipe.core.sorting import in_sorted_order
+from ebpipe.core.testing.sorting import in_sorted_order
 
 Adjustment: TypeAlias = Literal["holm", "hochberg", "hommel", "bonferroni", "BH", "BY", "fdr", "none"]
 

@@ -9,7 +9,7 @@ from scipy import optimize
 from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit, Parameter
-from ebpipe.core.significance import (
+from ebpipe.core.testing.significance import (
     Alternative,
     Significance,
     discoveries,

@@ -11,8 +11,8 @@ from ebpipe.core.checks import frequencies
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit, Parameter
 from ebpipe.core.likelihoods import Normal, Poisson, likelihood_of
-from ebpipe.core.lindsey import Lindsey, lindsey
-from ebpipe.core.splines import Basis, natural_spline, polynomial
+from ebpipe.core.smooth.lindsey import Lindsey, lindsey
+from ebpipe.core.smooth.splines import Basis, natural_spline, polynomial
 
 # Distances are in standard errors.
 GAP = 4.0  # rows this far apart say next to nothing about one another

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from distributed import worker_client
 
-from ebpipe.analysis.fitting import _fit_alone, fit_each
+from ebpipe.analysis.fitting import fit_alone, fit_each
 from ebpipe.analysis.observations import Observations
 from ebpipe.analysis.outputs import observation_columns, place
 from ebpipe.analysis.result import Result
@@ -73,7 +73,7 @@ def analyse(job: Job) -> Outcome:
 
 def fit_batch(spec: Spec, batch: Batch) -> list[Fit]:
     segments = batch.read()
-    return [_portable(spec, _fit_alone(spec, segments, segment)) for segment in range(len(segments))]
+    return [_portable(spec, fit_alone(spec, segments, segment)) for segment in range(len(segments))]
 
 
 def score_batch(spec: Spec, batch: Batch, fits: Sequence[Fit]) -> Columns:

@@ -39,7 +39,7 @@ class RWorker:
     def evaluate(
         self, code: str, variables: dict[str, Any] | None = None, timeout: float = DEFAULT_TIMEOUT
     ) -> Any:
-        """The value of R code. Numbers come back as arrays, text as lists, and R's lists as lists or dicts."""
+        """The value of R code. Numbers come back as arrays, text as lists, and lists as lists or dicts."""
         with self._turn:
             try:
                 if self.process is None or self.process.poll() is not None:

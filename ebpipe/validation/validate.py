@@ -36,7 +36,7 @@ def validate(result: Result, timeout: float = DEFAULT_TIMEOUT) -> pl.DataFrame:
     units = result.observations.segments.units
     fitted = [s for s, fit in enumerate(result.segment_fits) if fit.status != "failed" and units[s]]
     chosen = np.random.default_rng(result.spec.settings.seed).permutation(fitted)[:MAX_SEGMENTS]
-    rows = []
+    rows: list[dict[str, Any]] = []
     try:
         if result.pooled:
             rows += _check_fit(result, POOLED, slice(None), result.pooled, timeout)

@@ -30,6 +30,7 @@ def serve(connection: Connection) -> None:
             return r.ListSexpVector([to_r(item) for item in value])
         array = np.asarray(value)
         flat = array.ravel(order="F")
+        vector: Any
         if array.dtype.kind in "OU":
             vector = r.StrSexpVector([r.NA_Character if item is None else str(item) for item in flat])
         elif not array.size:
@@ -50,7 +51,7 @@ def serve(connection: Connection) -> None:
         return [None if item is r.NA_Character else item for item in base["as.character"](value)]
 
     # Code and data travel apart, so a user's text is never parsed as R.
-    run = r.evalr(
+    run: Any = r.evalr(
         """function(code, variables) tryCatch(
              list(value = eval(parse(text = code), list2env(variables, parent = globalenv()))),
              error = function(e) list(error = conditionMessage(e)))"""

@@ -2,11 +2,19 @@ import numpy as np
 import pytest
 from support import r_eval
 
-from ebpipe.core.decisions import check_loss, decide
+from ebpipe.core.decisions.losses import check_loss, decide
+from ebpipe.core.decisions.risk import (
+    Experiment,
+    bayes_risk,
+    bayes_rule,
+    dominates,
+    james_stein_risk,
+    minimax,
+    risk,
+)
 from ebpipe.core.errors import InputError
 from ebpipe.core.families import Atoms, Betas, Gammas, Normals
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.risk import Experiment, bayes_risk, bayes_rule, dominates, james_stein_risk, minimax, risk
 
 GAMMA = Mixture.of(Gammas, shape=2, rate=1)
 SHIP = {"ship": {"up_to": 0, "slope": -1}, "hold": {"above": 0, "slope": 1}}

@@ -4,10 +4,10 @@ import pytest
 from scipy import special
 
 import ebpipe
+from ebpipe.core.decisions.ranking import rank_columns
 from ebpipe.core.families import Atoms, Gammas, Normals
 from ebpipe.core.likelihoods import Normal, Poisson
 from ebpipe.core.mixture import Mixture, update
-from ebpipe.core.ranking import rank_columns
 
 STANDARD = Mixture.of(Normals, mean=0, sd=1)
 X, SE = np.random.default_rng(1).normal(0, 1.5, 15), np.linspace(0.5, 2, 15)

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from scipy import special
 
-from ebpipe.core import evidence
 from ebpipe.core.errors import InputError
-from ebpipe.core.evidence import Evidence
 from ebpipe.core.families import Atoms, Gammas, Normals
 from ebpipe.core.likelihoods import Binomial, Normal, Poisson, StudentT
-from ebpipe.core.weight_segments import lean_weights
-from ebpipe.core.weights import maximise, solve_weights
+from ebpipe.core.weights import evidence
+from ebpipe.core.weights.evidence import Evidence
+from ebpipe.core.weights.segments import lean_weights
+from ebpipe.core.weights.solver import maximise, solve_weights
 
 
 def problem(kind, n, seed=0):

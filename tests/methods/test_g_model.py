@@ -5,11 +5,11 @@ from scipy import stats
 from support import assert_r_agrees, parameter, r_eval, r_table
 
 import ebpipe
-from ebpipe.core import g_family
 from ebpipe.core.likelihoods import likelihood_of
 from ebpipe.core.mixture import update
 from ebpipe.core.quantiles import quantile
-from ebpipe.core.splines import natural_spline
+from ebpipe.core.smooth import g_family
+from ebpipe.core.smooth.splines import natural_spline
 from ebpipe.methods.g_model import g_model
 
 PERCENTS = (np.arange(1, 100) / 100).tolist()

@@ -5,8 +5,8 @@ from scipy import stats
 
 import ebpipe
 from ebpipe.core.errors import InputError
-from ebpipe.core.significance import Significance
-from ebpipe.core.sorting import in_sorted_order
+from ebpipe.core.testing.significance import Significance
+from ebpipe.core.testing.sorting import in_sorted_order
 from ebpipe.methods.p_adjust import ADJUSTMENTS, adjust_tests, p_adjust
 from tests.support import assert_r_agrees, r_eval
 

@@ -8,7 +8,6 @@ u = log(1 + dispersion / noise), which may go below 0 here so that the boundary 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from ebpipe.core.arrays import Array
 from ebpipe.core.conjugate.marginal import Table, Totals
@@ -154,6 +153,8 @@ def _residuals(quadratics: Quadratics, spread: Array, anchor: Anchor) -> Residua
 
 def _better_spread(residuals: Residuals, spread: Array) -> Array:
     """One step of Fisher scoring on the restricted likelihood of the variances, none of them negative."""
+    from scipy import optimize  # here, as a fit with no segments would spend longer importing it than fitting
+
     precision = residuals.precision
     restricted = precision - precision @ residuals.centre_covariance @ precision
     score = (residuals.pull**2 - _diagonal(restricted)).sum(axis=0)

@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ebpipe.core.arrays import Array
+from ebpipe.core.decisions.risk import Experiment, james_stein_risk, risk
 from ebpipe.core.likelihoods import Likelihood
 from ebpipe.core.mixture import update
 from ebpipe.core.quantiles import quantile
-from ebpipe.core.risk import Experiment, james_stein_risk, risk
 from ebpipe.report.drawing import BLUE, MUTED, ORANGE, chart, finish
 from ebpipe.report.study import Study
 from ebpipe.report.words import count, number, quantity

@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from ebpipe.core import kernels
 from ebpipe.core.arrays import Array, thread_count
 from ebpipe.core.errors import require
 from ebpipe.core.families import Atoms, Family, Normals
-from ebpipe.core.kernels import IMPOSSIBLE, TILE
 from ebpipe.core.likelihoods import Binomial, Likelihood, Normal, Poisson, StudentT
 from ebpipe.core.special import LOG_ROOT_2PI, log_choose
+from ebpipe.core.weights import kernels
+from ebpipe.core.weights.kernels import IMPOSSIBLE, TILE
 
 BAND_CELLS = 2**20  # at most, in one band of rows
 KEPT_CELLS = 2**23  # bands are kept up to this many cells in all, and the rest are computed at each use

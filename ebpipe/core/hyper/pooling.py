@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from ebpipe.core.arrays import Array
-from ebpipe.core.hyperposterior import SEARCH_NODES, Hyperposterior, Target
-from ebpipe.core.hyperprior import DEFAULT_LOG_SD, Choices, Law
+from ebpipe.core.hyper.posterior import SEARCH_NODES, Hyperposterior, Target
+from ebpipe.core.hyper.prior import DEFAULT_LOG_SD, Choices, Law
 
 LOG_SHAPES = np.linspace(-10, 14, 97)
 

@@ -11,7 +11,7 @@ from ebpipe.core.arrays import Array
 from ebpipe.core.bins import stabilised, unstabilised
 from ebpipe.core.errors import require
 from ebpipe.core.likelihoods import Binomial, Likelihood, Normal, Poisson
-from ebpipe.core.splines import natural_spline
+from ebpipe.core.smooth.splines import natural_spline
 
 FEWEST_POINTS, AMPLE_POINTS, MOST_POINTS = 100, 500, 4000
 REACH = 3.5  # posterior standard deviations that the grid covers on each side of a row

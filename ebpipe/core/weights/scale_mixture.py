@@ -14,7 +14,7 @@ from ebpipe.core.families import Family, Normals
 from ebpipe.core.likelihoods import Normal, StudentT
 from ebpipe.core.mixture import Mixture, log_marginal
 from ebpipe.core.unimodal import Laplaces, Uniforms
-from ebpipe.core.weights import Solution, solve_binned
+from ebpipe.core.weights.solver import Solution, solve_binned
 
 Shape = Literal["normal", "uniform", "half_uniform", "point_normal", "point_laplace"]
 

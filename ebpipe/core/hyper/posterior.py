@@ -13,7 +13,7 @@ from scipy import linalg, special
 
 from ebpipe.core.arrays import Array
 from ebpipe.core.families import Gammas
-from ebpipe.core.hyperprior import Hyperprior
+from ebpipe.core.hyper.prior import Hyperprior
 from ebpipe.core.likelihoods import Poisson
 from ebpipe.core.mixture import Mixture
 from ebpipe.core.special import log_rising_excess

@@ -10,9 +10,9 @@ from scipy import special
 
 from ebpipe.core.arrays import Array
 from ebpipe.core.errors import require
-from ebpipe.core.lindsey import Lindsey, lindsey
+from ebpipe.core.smooth.lindsey import Lindsey, lindsey
+from ebpipe.core.smooth.splines import natural_spline
 from ebpipe.core.special import LOG_ROOT_2PI
-from ebpipe.core.splines import natural_spline
 
 REACH = 8  # in sds of the centre: no null comes from further out, and an outlier would stretch the bins
 SPLINE_DFS = (7, 10, 14, 20)

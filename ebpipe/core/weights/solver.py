@@ -12,10 +12,10 @@ import numpy as np
 
 from ebpipe.core.arrays import Array
 from ebpipe.core.bins import Binned, binned
-from ebpipe.core.evidence import Evidence
 from ebpipe.core.families import Family
 from ebpipe.core.likelihoods import Likelihood
-from ebpipe.core.newton_step import candidates, newton_step
+from ebpipe.core.weights.evidence import Evidence
+from ebpipe.core.weights.newton_step import candidates, newton_step
 
 CERTIFIED_GAP = 1e-6
 POLISHED_GAP = 1e-9  # the aim where a step is cheap, so that the answer hardly depends on the path to it

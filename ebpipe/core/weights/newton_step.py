@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ebpipe.core.arrays import Array
-from ebpipe.core.kernels import compiled
+from ebpipe.core.weights.kernels import compiled
 
 # Neighbouring components are nearly collinear. This much of the diagonal keeps the factor definite; it
 # holds back the step and not the weights, so the optimum stays where it is.

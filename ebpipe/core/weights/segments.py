@@ -11,11 +11,11 @@ import numpy as np
 
 from ebpipe.core.arrays import Array
 from ebpipe.core.bins import binned
-from ebpipe.core.evidence import Evidence
 from ebpipe.core.families import Family
 from ebpipe.core.likelihoods import Likelihood
 from ebpipe.core.mixture import Mixture, log_marginal
-from ebpipe.core.weights import Solution, maximise, solve_weights
+from ebpipe.core.weights.evidence import Evidence
+from ebpipe.core.weights.solver import Solution, maximise, solve_weights
 
 FOLDS = 5
 MOST_TRIALS = 400  # of a segment and a fold

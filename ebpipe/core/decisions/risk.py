@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from ebpipe.core.arrays import Array, Columns
-from ebpipe.core.decisions import Loss, check_loss, decide, expected_loss
+from ebpipe.core.decisions.losses import Loss, check_loss, decide, expected_loss
 from ebpipe.core.errors import require
 from ebpipe.core.families import Atoms
 from ebpipe.core.likelihoods import Binomial, Likelihood, Normal, Poisson

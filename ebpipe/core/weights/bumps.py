@@ -12,12 +12,12 @@ import numpy as np
 
 from ebpipe.core.arrays import Array
 from ebpipe.core.bins import stabilised
-from ebpipe.core.evidence import Evidence
 from ebpipe.core.families import Atoms, Betas, Family, Gammas, Normals
-from ebpipe.core.grids import lattice
 from ebpipe.core.likelihoods import Binomial, Likelihood, Poisson, StudentT
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.weights import maximise
+from ebpipe.core.weights.evidence import Evidence
+from ebpipe.core.weights.grids import lattice
+from ebpipe.core.weights.solver import maximise
 
 # Both were set by simulation, for coverage near the level from 15 units up.
 REWARD = 1.5  # a row's variance is inflated by about REWARD / √units

@@ -14,10 +14,10 @@ from scipy import special
 
 from ebpipe.core.arrays import BLOCK_CELLS, Array, Columns, map_blocks
 from ebpipe.core.checks import frequencies
+from ebpipe.core.decisions.rank_scale import RankScale
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Parameter
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.rank_scale import RankScale
 from ebpipe.core.special import LOG_ROOT_2PI
 
 

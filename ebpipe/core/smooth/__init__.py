@@ -1,0 +1,1 @@
+"""Smooth densities: spline bases, and the fits that rest on them."""
