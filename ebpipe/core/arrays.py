@@ -15,6 +15,7 @@ Rows: TypeAlias = slice | Array
 
 # Cells in a block: few enough to stay in cache, enough that numpy's call overhead does not show.
 BLOCK_CELLS = 65_536
+LONG_ROWS = 1024  # the same for wide blocks, some of which are worked through a component at a time
 
 # glibc hands freed memory back until it has seen a large array freed, so each block's temporaries would be
 # paged in afresh, at twice the time. This array is never touched, and raises that mark for good.
@@ -30,7 +31,7 @@ def map_blocks(function: Callable[[slice], Columns], n: int, width: int = 1) -> 
 
     Blocks run on all cores. Their edges do not depend on the number of cores, so nor do the results.
     """
-    size = max(BLOCK_CELLS // max(width, 4), 64)
+    size = max(BLOCK_CELLS // max(width, 4), min(LONG_ROWS, 16 * BLOCK_CELLS // width), 64)
     first = function(slice(0, min(size, n)))
     if n <= size:
         return first

@@ -23,6 +23,7 @@ from ebpipe.core.smooth.splines import natural_spline, polynomial
 MOST_FUNCTIONS = 50
 MOST_COUNTS = 2000  # the longest table of counts that is listed in full
 ATOM_SCALE = 30.0  # all but frees the atom from the penalty, or a narrow peak would take its mass
+SETTLED_ROWS = 200_000  # with this many, doubt about a few coefficients adds nothing to an interval
 STANDS_ALONE = 0.1  # a segment that would lean less than this gets a grid of its own
 
 BasisOption = Literal["spline", "polynomial"] | Sequence[Sequence[float]]
@@ -250,6 +251,9 @@ def _report(
     def prior_from(g: Array) -> Mixture:
         return Mixture.of(Atoms, g / problem.chance_seen, at=problem.grid)
 
+    def average() -> Mixture:
+        return prior_from(averaged(replace(bare), point))
+
     bare = replace(problem)  # a fit that is kept must not keep the likelihood matrix alive
     prior, size = prior_from(point.g), len(point.alpha)
     curves = {}
@@ -271,7 +275,7 @@ def _report(
     values |= {f"coefficient_{j}": value for j, value in enumerate(point.alpha, 1)}
     fit = Fit(
         parameters={name: Parameter(float(value)) for name, value in values.items()},
-        model=Model(prior, lambda: prior_from(averaged(replace(bare), point))),
+        model=Model(prior, average if len(problem.data) < SETTLED_ROWS else None),
         curves=curves,
         log_likelihood=float(point.log_likelihood),
     )

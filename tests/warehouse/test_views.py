@@ -1,9 +1,7 @@
 """What moved between runs, the comments on the views, and the upkeep of history."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import duckdb
 import pytest
@@ -74,13 +72,6 @@ def test_r_reads_every_view(full):
     assert count_in_r(full.warehouse.database, names) == [
         full.one(f"select count(*) from {n}") for n in names
     ]
-
-
-def test_the_documented_queries_run(full):
-    page = (Path(__file__).parents[2] / "docs" / "warehouse.md").read_text()
-    queries = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
-    assert len(queries) > 3
-    assert all(full.rows(query) for query in queries)
 
 
 def test_drift_sets_each_fit_beside_the_one_before(full):

@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from ebpipe.core.arrays import BLOCK_CELLS, Array, Columns
-from ebpipe.core.bins import binned
+from ebpipe.core.bins import Binned, binned
 from ebpipe.core.errors import require
+from ebpipe.core.families import Atoms
 from ebpipe.core.likelihoods import Likelihood, Poisson
+
+if TYPE_CHECKING:
+    from ebpipe.core.weights.evidence import Evidence
 
 KEPT_CELLS = 2**24  # a larger likelihood matrix is worked out afresh in each pass, a block at a time
 FEW_ROWS = 5000  # past this, merged rows give the start and weigh the draws
@@ -81,10 +85,13 @@ class Problem:
             yield Block(np.exp(np.maximum(log_density, -500, out=log_density)), peak, self.units[rows])
 
     @cached_property
+    def _bins(self) -> Binned:
+        return binned(self.data, self.units)
+
+    @cached_property
     def rough(self) -> "Problem":
         """A cheap stand-in, with like rows merged."""
-        bins = binned(self.data, self.units)
-        return replace(self, data=bins.means, units=bins.totals)
+        return replace(self, data=self._bins.means, units=self._bins.totals)
 
     def log_g(self, alpha: Array) -> Array:
         exponent = alpha @ self.basis.T
@@ -95,15 +102,7 @@ class Problem:
         log_g = self.log_g(alpha)
         g = np.exp(log_g)
         centred = self.basis - g @ self.basis
-        moments = np.vstack([g, centred.T * g])
-        log_likelihood, ratio, information = 0.0, np.zeros(len(g)), np.zeros((len(alpha), len(alpha)))
-        for density, log_peak, units in self.blocks():
-            sums = moments @ density
-            marginal = np.maximum(sums[0], TINY)
-            scores = sums[1:] / marginal
-            log_likelihood += units @ (np.log(marginal) + log_peak)
-            ratio += density @ (units / marginal)
-            information += (scores * units) @ scores.T
+        log_likelihood, ratio, information = self._sums(g, centred)
         occupancy = g * ratio + self.borrowed  # the units expected at each grid point
         slope, curvature = self.penalty_derivatives(alpha)
         return Point(
@@ -115,6 +114,31 @@ class Problem:
             curvature + information + (centred.T * g * (occupancy.sum() - ratio)) @ centred,
             information,
         )
+
+    def _sums(self, g: Array, centred: Array) -> tuple[float, Array, Array]:
+        """The log-likelihood, its gradient in g, and the information."""
+        if self._evidence:  # the first two on the exact rows; bins are ample for the third
+            return *self._evidence.sweep(g), self.rough._sums(g, centred)[2]
+        moments = np.vstack([g, centred.T * g])
+        log_likelihood, ratio, information = 0.0, np.zeros(len(g)), np.zeros((centred.shape[1],) * 2)
+        for density, log_peak, units in self.blocks():
+            sums = moments @ density
+            marginal = np.maximum(sums[0], TINY)
+            scores = sums[1:] / marginal
+            log_likelihood += units @ (np.log(marginal) + log_peak)
+            ratio += density @ (units / marginal)
+            information += (scores * units) @ scores.T
+        return log_likelihood, ratio, information
+
+    @cached_property
+    def _evidence(self) -> "Evidence | None":
+        """The weight solver's compiled sweep, for a table long enough to repay loading it."""
+        is_long = len(self.data) * len(self.grid) > KEPT_CELLS and len(self.data) > FEW_ROWS
+        if self.zero_truncated or not is_long or 2 * len(self.rough.data) > len(self.data):
+            return None
+        from ebpipe.core.weights.evidence import Evidence
+
+        return Evidence.of(Atoms(self.grid[:, None]), self._bins.data, self._bins.units)
 
     def penalty_derivatives(self, alpha: Array) -> tuple[Array, Array]:
         """Both are given as 0 at the kink, α = 0."""
@@ -152,7 +176,9 @@ def _descend(problem: Problem, point: Point) -> tuple[Point, bool]:
         else:
             step = -_inverse(point.hessian) @ gradient
         if -gradient @ step <= TOLERANCE * (1 + abs(point.objective)):
-            return point, True
+            # The objective can no longer show a gain, but a last short step still doubles α's digits.
+            is_short = np.ptp(problem.basis @ step) < 1e-3 and point.alpha.any()
+            return problem.at(point.alpha + step) if is_short else point, True
         reach = 5 + np.ptp(problem.basis @ point.alpha)
         step *= min(1, reach / np.ptp(problem.basis @ step))
         while (trial := problem.at(point.alpha + step)).objective >= point.objective:
