@@ -57,7 +57,7 @@ def pipeline(config: str, warehouse: str, command: str = "run") -> Run:
 def steps_of(project: Project) -> Steps:
     tasks: dict[str, Any] = {name: as_task(step, name) for name, step in vars(Steps()).items() if step}
     if cluster := project.operation.dask:
-        require(find_spec("prefect_dask"), "The dask key needs prefect-dask: pip install 'ebpipe[dask]'.")
+        require(find_spec("prefect_dask"), "dask needs prefect-dask: pip install '.[dask]' in a clone.")
         from ebpipe.flows.cluster import on_dask
 
         tasks["each"] = partial(on_dask, cluster)

@@ -34,8 +34,9 @@ Derivatives = tuple[Array, Array, Array]  # a function's value, slope and curvat
 def log1p_ratio(z: Array) -> Derivatives:
     """log(1 + z) / z for z ≥ 0."""
     with np.errstate(all="ignore"):
-        inverse, damped = 1 / z, 1 / (1 + z)
-        value = np.log1p(z) * inverse
+        whole = 1 + z
+        inverse, damped = 1 / z, 1 / whole
+        value = np.log(whole) / (whole - 1)  # the rounding of 1 + z cancels; log1p is twice as slow
         slope = (damped - value) * inverse
         curvature = (damped * damped + 2 * slope) * -inverse
     if (small := z < 1e-3).any():

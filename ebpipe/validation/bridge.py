@@ -16,7 +16,7 @@ import polars as pl
 
 from ebpipe.core.errors import InputError
 
-HOW_TO_GET_R = "put micromamba, mamba or conda on PATH and use ./run, or install R and the ebpipe[r] extra"
+HOW_TO_GET_R = "put micromamba, mamba or conda on PATH and use ./run, or install R and rpy2"
 DEFAULT_TIMEOUT = 300.0
 
 

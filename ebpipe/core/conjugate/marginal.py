@@ -8,14 +8,13 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ebpipe.core.arrays import Array, thread_count
+from ebpipe.core.arrays import BLOCK_CELLS, Array, thread_count
 from ebpipe.core.families import Family
 from ebpipe.core.likelihoods import Likelihood
 from ebpipe.core.regression import Link
 from ebpipe.core.special import Derivatives
 
 L = TypeVar("L", bound=Likelihood)
-BLOCK_ROWS = 16_000  # numpy's temporaries stay in cache, and under the size at which malloc maps fresh pages
 
 
 class Terms(NamedTuple):
@@ -112,11 +111,11 @@ class Table:
         hessian = np.zeros((len(dispersion), size, size))
 
         def block(start: int) -> tuple[slice, Array, Array, Array]:
-            return self._block(slice(start, min(start + BLOCK_ROWS, len(self))), coefficients, dispersion)
+            return self._block(slice(start, min(start + BLOCK_CELLS, len(self))), coefficients, dispersion)
 
-        starts = range(0, len(self), BLOCK_ROWS)
+        starts = range(0, len(self), BLOCK_CELLS)
         with ThreadPoolExecutor(thread_count()) as pool:
-            for segments, *parts in (pool.map if len(starts) > 4 else map)(block, starts):
+            for segments, *parts in (pool.map if len(starts) > 1 else map)(block, starts):
                 sums[:, segments] += parts[0]
                 gradient[segments] += parts[1]
                 hessian[segments] += parts[2]
