@@ -18,6 +18,7 @@ import pytest
 from projects import CLAIMS, SIZES, UNCHECKED, Folder, whole_size
 from support import r_eval
 
+from ebpipe.analysis.scoring import Scorer
 from ebpipe.core.errors import InputError
 from ebpipe.validation import validate
 from ebpipe.warehouse import schema
@@ -235,6 +236,8 @@ def format_1(tmp_path):
 def test_a_warehouse_of_format_1_is_read_and_carried_on(format_1):
     with reading(format_1.warehouse) as connection:
         assert whole_size(connection) == 50
+        ((model,),) = connection.execute("select model from scorers").fetchall()
+    assert Scorer.from_json(model).models
     assert format_1.kinds() == ["published"]
     assert format_1.rows("select run_id, n from history.fits order by all") == [(1, 40), (2, 50), (3, 60)]
 
