@@ -199,7 +199,7 @@ def _bin_edges(x: Array, before: Array, counts: bool) -> Array:
         if len(cells) <= BINS:
             return cells
     weight = np.cbrt(np.diff(before[np.searchsorted(x, cells)]))
-    through = np.append(0, np.cumsum(weight + weight.mean() / np.e))
+    through = np.append(0, np.cumsum(weight + weight.mean() * np.exp(-1)))
     nearest = np.interp(np.linspace(0, through[-1], BINS + 1), through, np.arange(len(cells)))
     return cells[np.unique(np.rint(nearest).astype(int))]
 
