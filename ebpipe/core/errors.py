@@ -5,7 +5,15 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Input that cannot be used. The message names the cause and, where it can, the fix."""
+    """Input that cannot be used. The message names the cause and, where it can, the fix.
+
+    The message may be stored, reported and logged, so of a user's data it gives only line numbers and the
+    values of role columns. Anything else that helps, such as a line's text, is `excerpt`, for the terminal.
+    """
+
+    def __init__(self, message: str, excerpt: str | None = None) -> None:
+        super().__init__(message)
+        self.excerpt = excerpt
 
 
 def require(condition: object, message: str) -> None:
