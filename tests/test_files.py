@@ -23,7 +23,7 @@ def read(tmp_path):
         path = tmp_path / "table.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         table = read_table(path)
-        assert copy_to_parquet(path, tmp_path / "copy.parquet") == table.height
+        copy_to_parquet(path, tmp_path / "copy.parquet")
         assert_frame_equal(pl.read_parquet(tmp_path / "copy.parquet"), table)
         return table.to_dict(as_series=False)
 

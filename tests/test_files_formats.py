@@ -34,7 +34,7 @@ def test_what_is_written_is_read_back(tmp_path, suffix):
     write_table(TABLE.lazy(), path)
     assert list(tmp_path.iterdir()) == [path]
     assert_frame_equal(read_table(path), TABLE, check_exact=True)
-    assert copy_to_parquet(path, tmp_path / "copy[1].parquet") == 3
+    copy_to_parquet(path, tmp_path / "copy[1].parquet")
 
 
 def test_workbook_with_a_notes_sheet_and_a_title(tmp_path):

@@ -2,9 +2,12 @@
 
 import glob
 import re
+import shutil
+import sys
+import tempfile
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from ebpipe.files import formats
 from ebpipe.files.cells import Reading, Survey, typed
 from ebpipe.files.delimited import Delimited
 from ebpipe.files.headers import column_names
+from ebpipe.files.options import ReadOptions
 from ebpipe.files.stack import combine as combine
 from ebpipe.files.text import open_bytes
 
@@ -41,11 +45,34 @@ def find_files(pattern: str | Path) -> list[Path]:
     return files
 
 
-def read_table(source: Any, as_text: Collection[str] = ()) -> pl.DataFrame:
+@contextmanager
+def spooled(source: str | Path) -> Iterator[str | Path]:
+    """A private file with what "-" or a pipe gives, as those can be read only once. Any other source as it is."""
+    path = Path(source)
+    if str(source) not in ("-", "/dev/stdin") and not path.is_fifo():
+        yield source
+        return
+    with tempfile.TemporaryDirectory(prefix="ebpipe-") as folder:
+        copy = Path(folder) / ("stdin" if str(source) == "-" else path.name)
+        copy.touch(0o600)
+        with nullcontext(sys.stdin.buffer) if str(source) == "-" else path.open("rb") as stream:
+            with copy.open("wb") as file:
+                shutil.copyfileobj(stream, file)
+        yield copy
+
+
+def read_table(
+    source: Any,
+    options: Any = ReadOptions(),
+    *,
+    numbers: Collection[str] = (),
+    labels: Collection[str] = (),
+) -> pl.DataFrame:
     """A path, a glob, a polars, pandas or Arrow table, or a dict of columns.
 
-    In delimited text, the columns in `as_text` stay as written even if they look like numbers.
+    In delimited text, the columns in `labels` stay as written even if they look like numbers.
     """
+    as_text = labels if isinstance(options, ReadOptions) else options
     if isinstance(source, str | Path):
         return combine(
             [_load(path, lambda frame: frame.collect().lazy(), as_text) for path in find_files(source)]
@@ -54,15 +81,23 @@ def read_table(source: Any, as_text: Collection[str] = ()) -> pl.DataFrame:
         return _named(formats.from_memory(source).lazy()).collect()
 
 
-def copy_to_parquet(path: Path, target: Path) -> int:
-    """Write what `read_table` gives for one file, streaming. Returns the number of rows."""
+def copy_to_parquet(
+    path: Path,
+    target: Path,
+    options: ReadOptions = ReadOptions(),
+    *,
+    numbers: Collection[str] = (),
+    labels: Collection[str] = (),
+) -> list[str]:
+    """Write what `read_table` gives for one file, streaming. Returns the notes."""
 
     def store(frame: pl.LazyFrame) -> pl.LazyFrame:
         frame.sink_parquet(target, compression="snappy")
         return pl.scan_parquet(target, glob=False, hive_partitioning=False)
 
     try:
-        return _load(path, store).select(pl.len()).collect().item()
+        _load(path, store)
+        return []
     except BaseException:
         target.unlink(missing_ok=True)
         raise

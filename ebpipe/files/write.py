@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from ebpipe.core.errors import InputError, require
+from ebpipe.files.replace import replacing
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 SUFFIXES = [*SEPARATORS, ".parquet", ".xlsx"]
@@ -27,19 +28,16 @@ def check_output(path: Path) -> None:
 def write_table(frame: pl.LazyFrame, path: Path) -> None:
     check_output(path)
     suffix = path.suffix.lower()
-    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
-        if suffix == ".parquet":
-            frame.sink_parquet(draft)
-        elif suffix == ".xlsx":
-            _write_workbook(frame, draft)
-        else:
-            _defused(frame).sink_csv(draft, separator=SEPARATORS[suffix])
-        draft.replace(path)
+        with replacing(path) as draft:
+            if suffix == ".parquet":
+                frame.sink_parquet(draft)
+            elif suffix == ".xlsx":
+                _write_workbook(frame, draft)
+            else:
+                _defused(frame).sink_csv(draft, separator=SEPARATORS[suffix])
     except OSError as error:
         raise InputError(f"Cannot write '{path}': {error.strerror or error}.") from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def csv_text(frame: pl.DataFrame | pl.LazyFrame) -> str:
