@@ -32,6 +32,7 @@ ROLES = {
     "later_se": "a later period's standard error",
 }
 LIST_ROLES = ("observed", "by", "covariates", "id")  # these name one or more columns
+LABEL_ROLES = ("species", "observed", "by", "id")
 
 # The roles that make up a kind of data. One in brackets may be left out.
 POISSON = "count [exposure]"

@@ -133,6 +133,18 @@ def test_boundary_fits(connection, results, new_rows, name):
     assert_same_scores(connection, results[name], new_rows, name, BOUNDARIES[name][0])
 
 
+def test_labels_match_in_any_spelling(connection, results):
+    def mean(segment, model):
+        call = (
+            "score_poisson('poisson_by_and_covariates', ?, 3, 1, covariates := {age: 0, model: ?::varchar})"
+        )
+        return connection.execute(f"select {call}.post_mean", [segment, model]).fetchall()[0][0]
+
+    assert mean("e\u0301/è  / a\\", "van\u200b") == mean("é/è / a\\", "van") != mean("unseen", "van")
+    dates = "select distinct ebpipe_tidy(unnest(['4 Mar 2023', 'March 4, 2023', '2023/3/4', '2023-03-04']))"
+    assert connection.execute(dates).fetchall() == [("2023-03-04",)]
+
+
 def test_the_closed_form(connection, results):
     shape, rate = results["poisson_whole"].prior.select("shape", "rate").row(0)
     ((mean,),) = connection.sql("select score_poisson('Poisson_Whole', null, '3', 2).post_mean").fetchall()

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -170,3 +171,39 @@ def test_an_unnamed_row_of_totals_is_refused(tmp_path):
     (tmp_path / "x.csv").write_text("id,x,e\na,1,2\nb,4,3\n,5,5\n")
     with pytest.raises(ebpipe.InputError, match="sum of the others"):
         ebpipe.fit(tmp_path / "x.csv", "gamma_poisson", count="x")
+
+
+@pytest.mark.parametrize("method", ["species", "gamma_poisson"])
+def test_zeros_do_not_dilute_the_share_of_bad_rows(method):
+    cover = [0.0] * 900 + [0.5, 2.25, 7.5] * 10 + [1.0]
+    with pytest.raises(ebpipe.InputError, match=r"(?s)30 of the 31 rows whose count is not 0.*whole number"):
+        fit({"x": cover}, method)
+    assert fit({"x": [0.0] * 900 + [1, 2, 1, 1, 0.5]}, method).observations.set_aside == {
+        "count is not a whole number": 1
+    }
+
+
+@pytest.mark.parametrize("size", [50.0, 5e1, np.float32(50), np.int32(50), np.array(50.0), Decimal(50)])
+@pytest.mark.parametrize("method", ["npmle", "g_model"])
+def test_a_whole_number_is_one_whatever_its_type(method, size):
+    wanted = fit({"x": COUNTS}, method, grid=50, top=5)
+    assert_frame_equal(fit({"x": COUNTS}, method, grid=size, top=5.0, seed=0.0).rows, wanted.rows)
+    assert getattr(ebpipe, method)(count=COUNTS, grid=size).log_likelihood == pytest.approx(
+        wanted.fits["log_likelihood"].item()
+    )
+
+
+@pytest.mark.parametrize(
+    "grid", [[100], [50, 100, 150], [0.01, 0.02], {"from": 20, "to": 90, "size": 1e1}, 50.5]
+)
+@pytest.mark.parametrize("method", ["npmle", "g_model"])
+def test_a_grid_that_misses_the_data_is_refused(method, grid):
+    with pytest.raises(ebpipe.InputError, match="grid"):
+        fit({"x": COUNTS}, method, grid=grid)
+
+
+def test_a_grid_must_reach_the_mean_of_rare_events_and_the_large_effects():
+    with pytest.raises(ebpipe.InputError, match="grid misses the data"):
+        ebpipe.npmle(count=[0, 1], frequency=[900, 100], grid=[1, 2, 3])
+    with pytest.raises(ebpipe.InputError, match="grid misses the data"):
+        ebpipe.ash(z=np.linspace(-20, 20, 50), grid=[0.01, 0.1])

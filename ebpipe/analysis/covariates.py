@@ -51,7 +51,7 @@ def encode(table: pl.DataFrame, covariates: Sequence[Covariate]) -> tuple[Column
             terms[name] = read_number(column)[0]
             found.append(Problem(f"{name} is missing or not a number", ~np.isfinite(terms[name]), False))
         else:
-            labels = as_label(column)
+            labels = as_label(column, covariate.levels)
             code = labels.cast(pl.Enum(covariate.levels), strict=False).to_physical().to_numpy()
             terms |= {
                 f"{name}={level}": (code == i).astype(float) for i, level in enumerate(covariate.levels) if i

@@ -17,6 +17,7 @@ from ebpipe.core.segments import Segments
 from ebpipe.files.numbers import read_number
 
 REPEATS = "__repeats"  # in a frequency table: how many input rows are like this one
+STRAY_ROWS = 2  # so few are slips, even in a table of rare events
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,10 @@ def frequency_table(table: pl.LazyFrame, spec: Spec) -> pl.DataFrame:
     return table.group_by(spec.data_columns).len(REPEATS).collect()
 
 
-def observe(table: pl.DataFrame, spec: Spec, covariates: Sequence[Covariate] = ()) -> Observations:
-    """Read the roles of a table, or of its frequency table."""
+def observe(
+    table: pl.DataFrame, spec: Spec, covariates: Sequence[Covariate] = (), known: Sequence[str] = ()
+) -> Observations:
+    """Read the roles of a table, or of its frequency table. `known` names the segments of an earlier fit."""
     roles, found = read_roles(table, spec)
     terms, unusable = encode(table, covariates)
     repeats = table[REPEATS].to_numpy().astype(float) if REPEATS in table.columns else None
@@ -52,7 +55,7 @@ def observe(table: pl.DataFrame, spec: Spec, covariates: Sequence[Covariate] = (
     position = np.flatnonzero(usable) if firsts else None
     labels, sizes = [WHOLE_TABLE], np.array([np.count_nonzero(usable)])
     if "by" in spec.roles:
-        labels, index = segment_index(table, spec.roles["by"])
+        labels, index = segment_index(table, spec.roles["by"], known)
         position = np.flatnonzero(usable)[pl.Series(index[usable]).arg_sort().to_numpy()]
         sizes = np.bincount(index[usable], minlength=len(labels))
     if position is not None:
@@ -87,15 +90,35 @@ def require_sound(observations: Observations, table: pl.DataFrame, spec: Spec) -
     require(total, "The table has no rows.")
     impossible = [problem for problem in observations.problems if problem.impossible]
     bad = sum(observations.set_aside[problem.reason] for problem in impossible)
+    shown, among = impossible if bad > total / 10 else observations.problems, f"{total:,} rows"
     if bad <= total / 10 and observations.segments.bounds[-1]:
-        return
-    shown = impossible if bad > total / 10 else observations.problems
-    lines = [f"{sum(observations.set_aside[p.reason] for p in shown):,} of {total:,} rows cannot be used:"]
+        if not (diluted := _diluted(observations, table, spec)):
+            return
+        shown, among = diluted
+    lines = [f"{sum(observations.set_aside[p.reason] for p in shown):,} of {among} cannot be used:"]
     for problem in shown:
         rows = table[np.flatnonzero(problem.rows)[:3]].select(spec.data_columns).iter_rows(named=True)
         examples = "; ".join(", ".join(f"{k} = {v!r:.40}" for k, v in row.items()) for row in rows)
         lines.append(f"  {problem.reason} in {observations.set_aside[problem.reason]:,}, such as {examples}")
-    raise InputError("\n".join([*lines, "Mend these rows, or check that each role names the right column."]))
+    lines.append("Mend these rows, or check that each role names the right column.")
+    if any(problem.reason.endswith("is not a number") for problem in shown):
+        lines.append("If a mark stands for no value, give it in the reading option `missing`.")
+    raise InputError("\n".join(lines))
+
+
+def _diluted(observations: Observations, table: pl.DataFrame, spec: Spec) -> tuple[list[Problem], str] | None:
+    """A count's problems, if they are over a tenth of the rows in which it is not 0; and those rows.
+
+    A column of weights or percentages has zeros too, so they say nothing for its being counts.
+    """
+    for role in sorted(spec.roles.keys() & {"count", "successes", "frequency"}):
+        own = [p for p in observations.problems if p.impossible and p.reason.startswith(f"{role} ")]
+        if (bad := sum(observations.set_aside[problem.reason] for problem in own)) > STRAY_ROWS:
+            rows = read_number(table[spec.roles[role][0]])[0] != 0
+            total = table[REPEATS].filter(rows).sum() if REPEATS in table.columns else rows.sum()
+            if bad > total / 10:
+                return own, f"the {total:,} rows whose {role} is not 0"
+    return None
 
 
 def _count_sightings(sightings: Segments) -> Segments:

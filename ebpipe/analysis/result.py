@@ -1,5 +1,6 @@
 """`ebpipe.fit` and what it returns."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,11 +13,13 @@ from ebpipe.analysis import frames
 from ebpipe.analysis.backtest import backtest
 from ebpipe.analysis.covariates import Covariate, learn_covariates
 from ebpipe.analysis.fitting import fit_each, fit_rows
+from ebpipe.analysis.labels import as_label
 from ebpipe.analysis.observations import Observations, frequency_table, observe, require_sound
 from ebpipe.analysis.outputs import attach, observation_columns, output_frame
 from ebpipe.analysis.ranks import rank
 from ebpipe.analysis.scoring import Scorer
 from ebpipe.analysis.spec import Spec
+from ebpipe.analysis.spellings import case_twins
 from ebpipe.core.arrays import Columns
 from ebpipe.core.errors import InputError
 from ebpipe.core.fit import Fit, Parameter
@@ -25,6 +28,8 @@ from ebpipe.files.read import read_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+log = logging.getLogger("ebpipe")
 
 FitSegments = Callable[[Spec, Segments], tuple[list[Fit], Fit | None]]
 
@@ -74,6 +79,14 @@ class Result:
     def backtest(self) -> pl.DataFrame:
         """The method against the raw values and the pooled mean, on held-out data."""
         return backtest(self)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Remarks on the table."""
+        roles, observed = self.spec.roles, self.observed
+        categories = (covariate.column for covariate in self.covariates if covariate.levels)
+        names = dict.fromkeys([*roles.get("by", ()), *roles.get("species", ()), *categories])
+        return [note for name in names if (note := case_twins(name, as_label(observed[name].unique())))]
 
     def score(self, table: Any) -> pl.DataFrame:
         """Apply the fitted priors to new rows, with no refit. An unseen segment gets the pooled prior."""
@@ -146,12 +159,15 @@ def fit(table: Any, method: str, **arguments: Any) -> Result:
         A `ValueError`, for input that cannot be used.
     """
     spec = Spec.parse(method, arguments)
-    frame = read_table(table)
+    frame = read_table(table, numbers=spec.number_columns, labels=spec.label_columns)
     spec = spec.matched(frame.columns)
     observed = frame[spec.data_columns]
     if spec.is_counts and _repeats_often(observed):
         observed = frequency_table(frame.lazy(), spec)
-    return fit_observed(spec, frame.lazy(), observed)
+    result = fit_observed(spec, frame.lazy(), observed)
+    for note in result.notes:
+        log.warning(note)
+    return result
 
 
 def fit_observed(

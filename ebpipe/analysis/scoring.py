@@ -19,6 +19,7 @@ from ebpipe.core.fit import Fit, Model
 from ebpipe.core.mixture import Mixture
 from ebpipe.core.registry import FAMILIES
 from ebpipe.core.regression import Regression
+from ebpipe.files.options import ReadOptions
 from ebpipe.files.read import read_table
 
 log = logging.getLogger("ebpipe")
@@ -32,16 +33,17 @@ class Scorer:
     pooled: Model | None  # for any other segment
     text_labels: Sequence[str]  # columns that the fit read as text, in which 1.10 must not become 1.1
 
-    def score(self, source: Any) -> pl.DataFrame:
+    def score(self, source: Any, options: ReadOptions | None = None) -> pl.DataFrame:
         require(self.models, f"{self.spec.method.name} learns no prior here, so it cannot score new rows.")
-        table = read_table(source, self.text_labels)
+        labels = [*self.spec.label_columns, *self.text_labels]
+        table = read_table(source, options or ReadOptions(), numbers=self.spec.number_columns, labels=labels)
         roles = self.spec.data_roles
         if "frequency" in roles and roles["frequency"][0].casefold() not in map(str.casefold, table.columns):
             del roles["frequency"]
         spec = replace(self.spec, roles=roles).matched(table.columns)
         spelling = dict(zip(roles.get("covariates", ()), spec.roles.get("covariates", ()), strict=True))
         observed = table.with_columns(table[found].alias(name) for name, found in spelling.items())
-        observations = observe(observed, spec, self.covariates)
+        observations = observe(observed, spec, self.covariates, list(self.models))
         require_sound(observations, table, spec)
         if self.pooled and (unseen := [label for label in observations.labels if label not in self.models]):
             log.warning("The pooled prior scored segments that the fit never saw: %s.", reprlib.repr(unseen))

@@ -9,8 +9,9 @@ from typing import Any, Literal, Self, get_type_hints
 import msgspec
 import numpy as np
 
-from ebpipe.catalog import LIST_ROLES, METHODS, ROLES, Method
+from ebpipe.catalog import LABEL_ROLES, LIST_ROLES, METHODS, ROLES, Method
 from ebpipe.core.arrays import Array
+from ebpipe.core.checks import whole_number
 from ebpipe.core.decisions.losses import Loss, check_loss
 from ebpipe.core.errors import InputError, require, unknown
 
@@ -80,6 +81,18 @@ class Spec:
         return list(dict.fromkeys(name for names in self.data_roles.values() for name in names))
 
     @property
+    def label_columns(self) -> list[str]:
+        """The columns whose spelling matters: 1.10 is not 1.1."""
+        named = (name for role in LABEL_ROLES for name in self.roles.get(role, ()))
+        return list(dict.fromkeys([*named, *self.settings.categorical]))
+
+    @property
+    def number_columns(self) -> dict[str, str]:
+        """The columns that must hold numbers, each with its role."""
+        other = (*LABEL_ROLES, "covariates")
+        return {names[0]: role for role, names in self.roles.items() if role not in other}
+
+    @property
     def is_counts(self) -> bool:
         """Whether rows repeat, so that a frequency table is worth making."""
         return not self.roles.keys().isdisjoint({"count", "successes", "species"})
@@ -109,7 +122,9 @@ def _option(method: Method, name: str, value: Any) -> Any:
     if name == "grid" and isinstance(value, Mapping):
         value = _grid_points(value)
     try:
-        plain = msgspec.to_builtins(value, enc_hook=lambda v: v.tolist() if hasattr(v, "tolist") else list(v))
+        plain = msgspec.to_builtins(
+            whole_number(value), enc_hook=lambda v: v.tolist() if hasattr(v, "tolist") else list(v)
+        )
         try:
             return msgspec.convert(plain, types[name])
         except msgspec.ValidationError:
@@ -121,7 +136,7 @@ def _option(method: Method, name: str, value: Any) -> Any:
 
 def _grid_points(span: Mapping[str, Any]) -> Array:
     """A grid as TOML can spell it briefly."""
-    match dict(span):
+    match {key: whole_number(value) for key, value in span.items()}:
         case {"from": float() | int() as start, "to": float() | int() as stop, "size": int(size), **rest} if (
             rest.keys() <= {"log"} and 0 < size <= 100_000 and (0 < start < stop or not rest.get("log"))
         ):

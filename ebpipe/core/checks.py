@@ -1,7 +1,11 @@
 """What each role's values must be. Tables turn these rules into `row_status`; array functions raise."""
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import wraps
+from numbers import Number
+from typing import Any, ParamSpec, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +16,8 @@ from ebpipe.core.errors import InputError, require
 WHOLE_ROLES = ("count", "successes", "trials", "frequency")
 LARGEST_WHOLE = 2.0**53  # past this a double no longer holds every whole number
 LARGEST_REAL = 1e150  # past this a square overflows
+
+P, T = ParamSpec("P"), TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -83,3 +89,26 @@ def frequencies(frequency: ArrayLike | None, n: int) -> Array:
     require(len(units) == n, f"frequency has {len(units)} values for {n} rows.")
     require(units.any(), "Every frequency is 0: there are no units to fit.")
     return units
+
+
+def whole_number(value: Any) -> Any:
+    """50.0 and 1e2 as the integers that they are, as R and TOML give them. Anything else is left as it is."""
+    number: Any = value[()] if isinstance(value, np.ndarray) and not value.ndim else value
+    is_real = isinstance(number, Number) and not isinstance(number, bool | complex)
+    return int(number) if is_real and abs(number) <= LARGEST_WHOLE and number == int(number) else value
+
+
+def whole_options(estimator: Callable[P, T]) -> Callable[P, T]:
+    """Let each option that takes an integer take a whole number of any type."""
+    hints = {name: p.annotation for name, p in inspect.signature(estimator).parameters.items()}
+    integers = {name for name, hint in hints.items() if int in (hint, *get_args(hint))}
+
+    @wraps(estimator)
+    def converted(*roles: Any, **options: Any) -> T:
+        for name in integers & options.keys():
+            value = options[name] = whole_number(options[name])
+            is_fraction = isinstance(value, Number) and not isinstance(value, int)
+            require(not is_fraction, f"As one number, {name} must be whole, not {value}.")
+        return estimator(*roles, **options)
+
+    return converted

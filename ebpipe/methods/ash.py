@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 
 from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.bins import binned
-from ebpipe.core.checks import LARGEST_REAL, frequencies
+from ebpipe.core.checks import LARGEST_REAL, frequencies, whole_options
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit, Model, Parameter
 from ebpipe.core.likelihoods import Likelihood, Normal, StudentT, likelihood_of
 from ebpipe.core.mixture import Mixture
+from ebpipe.core.reach import require_reach
 from ebpipe.core.segments import Segments
 from ebpipe.core.weights.scale_mixture import Problem, ScaleMixture, Shape
 from ebpipe.core.weights.segments import lean_weights
@@ -23,6 +24,7 @@ from ebpipe.core.weights.solver import Solution
 MOST_SCALES = 1000
 
 
+@whole_options
 def ash(
     estimate: ArrayLike | None = None,
     se: ArrayLike | None = None,
@@ -78,6 +80,9 @@ def ash(
     )
     problem = _problem(data, units, components, null_weight, grid)
     family = problem.family(problem.best_mode() if mode == "estimate" else float(mode))
+    if not (grid is None or isinstance(grid, int)):
+        sds = 4 if problem.shape == "normal" else 1  # a uniform ends at its scale
+        require_reach(family.mode + sds * max(grid) * np.linspace(-1, 1, 101), data, units)
     solution, _ = problem.solve(family)
     average = partial(problem.averaged_prior, family, solution.weights, estimated_mode=mode == "estimate")
     model = Model(family.prior(solution.weights), average, se_power)

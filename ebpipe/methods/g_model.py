@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebpipe.core.arrays import Array, Columns
-from ebpipe.core.checks import frequencies
+from ebpipe.core.checks import frequencies, whole_options
 from ebpipe.core.errors import InputError, require
 from ebpipe.core.families import Atoms
 from ebpipe.core.fit import Fit, Model, Parameter
 from ebpipe.core.likelihoods import ONE_TRIAL, Binomial, Likelihood, Poisson, likelihood_of, shows_mean_alone
 from ebpipe.core.mixture import Mixture
+from ebpipe.core.reach import require_reach
 from ebpipe.core.segments import Segments
 from ebpipe.core.smooth.g_family import Point, Problem, accuracy, averaged, minimise
 from ebpipe.core.smooth.grid import MOST_POINTS, lay_grid
@@ -29,6 +30,7 @@ STANDS_ALONE = 0.1  # a segment that would lean less than this gets a grid of it
 BasisOption = Literal["spline", "polynomial"] | Sequence[Sequence[float]]
 
 
+@whole_options
 def g_model(
     count: ArrayLike | None = None,
     exposure: ArrayLike | None = None,
@@ -103,6 +105,8 @@ def g_model(
     theta = layout.theta if layout else np.asarray(grid, dtype=float)
     require(theta.ndim == 1 and 2 <= len(theta) <= MOST_POINTS, f"grid needs 2 to {MOST_POINTS:,} points.")
     _check_support(theta, data, zero_truncated)
+    if not layout:
+        require_reach(theta if atom is None else np.union1d(theta, atom), data, units)
     if layout and isinstance(basis, str) and basis == "spline":
         supported = min(np.log(units.sum()), len(np.unique(data.raw)) / 3, len(theta) - 3)
         functions = layout.spline(degree or int(np.clip(supported, 5, 10)))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebpipe.core.arrays import Array, Columns, map_blocks
-from ebpipe.core.checks import frequencies
+from ebpipe.core.checks import frequencies, whole_options
 from ebpipe.core.decisions.losses import Loss, decide
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit, Model, Parameter
@@ -24,6 +24,7 @@ MAX_DRAWS = 1_000_000
 MAX_UNIT_DRAWS = 500_000_000
 
 
+@whole_options
 def hierarchical(
     count: ArrayLike,
     exposure: ArrayLike | None = None,

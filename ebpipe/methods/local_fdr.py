@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebpipe.core.arrays import Array, Columns, map_blocks
+from ebpipe.core.checks import whole_options
 from ebpipe.core.errors import require, unknown
 from ebpipe.core.fit import Fit, Parameter, Status
 from ebpipe.core.testing.nulls import (
@@ -25,6 +26,7 @@ FEWEST_TESTS = 50
 IMPLAUSIBLE_PI0 = 1.5  # a normal curve this much larger than all the data does not describe their centre
 
 
+@whole_options
 def local_fdr(
     z: ArrayLike | None = None,
     *,

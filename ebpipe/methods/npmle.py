@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 
 from ebpipe.core.arrays import Array
 from ebpipe.core.bins import Binned, binned, outline
-from ebpipe.core.checks import LARGEST_REAL, frequencies
+from ebpipe.core.checks import LARGEST_REAL, frequencies, whole_options
 from ebpipe.core.errors import require
 from ebpipe.core.families import Atoms
 from ebpipe.core.fit import Fit, Model, Parameter, Status
 from ebpipe.core.likelihoods import ONE_TRIAL, Binomial, Likelihood, Poisson, likelihood_of, shows_mean_alone
 from ebpipe.core.mixture import Mixture
+from ebpipe.core.reach import require_reach
 from ebpipe.core.segments import Segments
 from ebpipe.core.weights.bumps import Bumps, Smoothed, points_for, smooth
 from ebpipe.core.weights.grids import adaptive_grid
@@ -27,6 +28,7 @@ BUMPS, SEGMENT_BUMPS = 300, 120
 Grid = int | Sequence[float] | None
 
 
+@whole_options
 def npmle(
     estimate: ArrayLike | None = None,
     se: ArrayLike | None = None,
@@ -129,7 +131,7 @@ def _informative(data: Likelihood, units: Array) -> Binned:
 
 def _is_points(grid: Grid) -> bool:
     """If so, θ can be nowhere else, and the smooth prior stays on them too."""
-    return not (grid is None or isinstance(grid, int | np.integer))
+    return not (grid is None or isinstance(grid, int))
 
 
 def _points(bins: Binned, grid: Grid) -> Array:
@@ -137,7 +139,7 @@ def _points(bins: Binned, grid: Grid) -> Array:
         return np.array([np.average(bins.data.raw, weights=bins.units)])
     if grid is None:
         return adaptive_grid(bins)
-    if isinstance(grid, int | np.integer):
+    if isinstance(grid, int):
         require(2 <= grid <= MOST_POINTS, f"grid must be from 2 to {MOST_POINTS:,} points.")
         raw = bins.data.raw
         return np.unique(np.linspace(raw.min(), raw.max(), grid))
@@ -146,6 +148,7 @@ def _points(bins: Binned, grid: Grid) -> Array:
     low = 0 if isinstance(bins.data, Poisson | Binomial) else -LARGEST_REAL
     high = 1 if isinstance(bins.data, Binomial) else LARGEST_REAL
     require(low <= points[0] and points[-1] <= high, f"The points of grid must be from {low:g} to {high:g}.")
+    require_reach(points, bins.data, bins.units)
     return points
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special
 
 from ebpipe.core.arrays import BLOCK_CELLS, Array
-from ebpipe.core.checks import as_floats
+from ebpipe.core.checks import as_floats, whole_options
 from ebpipe.core.errors import InputError, require, unknown
 from ebpipe.core.fit import Fit, Parameter
 from ebpipe.core.testing.significance import (
@@ -24,6 +24,7 @@ from ebpipe.core.testing.sorting import in_sorted_order
 Adjustment: TypeAlias = Literal["holm", "hochberg", "hommel", "bonferroni", "BH", "BY", "fdr", "none"]
 
 
+@whole_options
 def p_adjust(p: ArrayLike, adjust: Adjustment = "BH", *, n_tests: int | None = None) -> Array:
     """Adjust p-values for multiple testing.
 
@@ -63,6 +64,7 @@ def p_adjust(p: ArrayLike, adjust: Adjustment = "BH", *, n_tests: int | None = N
     return ADJUSTMENTS[adjust](values.ravel(), family_size(n_tests, values.size)).reshape(values.shape)
 
 
+@whole_options
 def adjust_tests(
     p: ArrayLike | None = None,
     *,

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize
 
 from ebpipe.core.arrays import Array, Columns
+from ebpipe.core.checks import whole_options
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit, Parameter
 from ebpipe.core.testing.significance import (
@@ -23,6 +24,7 @@ CUTOFFS = np.arange(1, 20) / 20
 FEWEST_TESTS = 100
 
 
+@whole_options
 def q_value(
     p: ArrayLike | None = None,
     *,

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from ebpipe.core.arrays import Array, Columns
+from ebpipe.core.checks import whole_options
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit, Parameter, Status
 from ebpipe.core.species import richness, series
@@ -23,6 +24,7 @@ RARE_CEILING = 100.0  # rare species beside a common class need γ > 1, which le
 MODEL_ERROR = 0.015  # times log(1 + t)²: the recommended curve's typical relative bias in simulations
 
 
+@whole_options
 def species(
     count: ArrayLike,
     *,

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from ebpipe.core.arrays import Array, Columns, map_blocks
-from ebpipe.core.checks import frequencies
+from ebpipe.core.checks import frequencies, whole_options
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit, Parameter
 from ebpipe.core.likelihoods import Normal, Poisson, likelihood_of
@@ -27,6 +27,7 @@ IN_UNITS = {"x", "post_mean", "post_sd", "lower", "upper"}  # the columns of cur
 Design = Callable[[Array, int], Array]  # from points and the order of a derivative
 
 
+@whole_options
 def tweedie(
     z: ArrayLike | None = None,
     *,

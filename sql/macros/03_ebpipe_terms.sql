@@ -9,7 +9,10 @@ create or replace macro ebpipe_terms(given, covariates) as list_transform(covari
                 then [{'key': _c."column", 'value': (_cell.value ->> '$')::double}]
         end
         else list_transform(
-            [ebpipe_label(_cell.value ->> '$', json_type(_cell.value))],
+            list_transform([ebpipe_label(_cell.value ->> '$', json_type(_cell.value))], lambda _given: case
+                when _given in _c.levels then _given
+                else list_filter(_c.levels, lambda _level: ebpipe_tidy(_level) = ebpipe_tidy(_given))[1]
+            end),
             lambda _label: case when _label in _c.levels then list_transform(
                 _c.levels, lambda _level: {'key': _c."column" || '=' || _level, 'value': (_level = _label)::double}
             ) end

@@ -15,10 +15,21 @@ create or replace macro ebpipe_priors(analysis_name, wanted, segment_value, cova
     chosen as (
         select
             keyed.*,
-            case when own.analysis is null then pooled else own end as model,
+            case when own.analysis is not null then own when twin.found is not null then twin.found else pooled end
+                as model,
             ebpipe_terms(_values, keyed.covariates) as terms
         from keyed
         left join conjugate_priors as own on own.analysis = keyed.analysis and own.labels = keyed.labels
+        left join (
+            select
+                analysis,
+                list_transform(labels, lambda _part: ebpipe_tidy(_part)) as labels,
+                arg_min(conjugate_priors, segment) as found
+            from conjugate_priors
+            where segment is not null
+            group by all
+        ) as twin on twin.analysis = keyed.analysis
+            and twin.labels = list_transform(keyed.labels, lambda _part: ebpipe_tidy(_part))
         left join conjugate_priors as pooled on pooled.analysis = keyed.analysis and pooled.segment is null
     ),
 

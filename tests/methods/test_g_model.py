@@ -179,7 +179,7 @@ def test_r_agrees(roles, options):
         ({"z": np.arange(0, 1e5, 5)}, "cannot tell them apart"),
         ({"z": [0, 1, 2, 1e140]}, "lost in the rounding"),
         ({"count": [0, 2], "zero_truncated": True}, "some count is 0"),
-        ({"successes": [1], "trials": [2], "grid": [0, 1], "basis": [[0], [1]]}, "No point of the grid"),
+        ({"successes": [1], "trials": [2], "grid": [0, 1], "basis": [[0], [1]]}, "grid misses the data"),
         ({"successes": [1], "trials": [2], "atom": 2}, r"\[0, 1\]"),
     ],
 )

@@ -79,7 +79,7 @@ def test_given_points_hold_the_intervals_too():
         ({"z": [1, 2]}, [0, np.nan], "points of grid"),
         ({"count": [1, 2]}, [-1, 1], "points of grid"),
         ({"successes": 1, "trials": 2}, [0.5, 2], "points of grid"),
-        ({"count": [1, 2]}, [0], "impossible at every point"),
+        ({"count": [1, 2]}, [0], "grid misses the data"),
         ({"successes": 0, "trials": 0}, None, "say nothing"),
     ],
 )
