@@ -1,11 +1,11 @@
-"""The commands that look after a warehouse: `serve`, `status`, `export` and `prune`."""
+"""The commands that look after a warehouse: `serve`, `status`, `export`, `drop` and `prune`."""
 
 import os
 from argparse import Namespace
 
 from ebpipe.cli.console import aligned, say
 from ebpipe.warehouse import export as exporting
-from ebpipe.warehouse.database import Warehouse, reading
+from ebpipe.warehouse.database import Warehouse, locked, reading
 
 SCHEMAS = ("raw", "results", "curves", "changes", "history")
 UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
@@ -45,6 +45,19 @@ def export(arguments: Namespace) -> None:
     say(f"Wrote {arguments.file} ({_size(arguments.file.expanduser().stat().st_size)}).")
     if (stem := arguments.file.name.partition(".")[0].lower()) in SCHEMAS:
         say(f"DuckDB names a database after its file, so write {stem}.{stem}.<name>, or rename the file.")
+
+
+def drop(arguments: Namespace) -> None:
+    from ebpipe.warehouse import drop as dropping
+
+    warehouse = Warehouse(arguments.warehouse)
+    name = dropping.drop(warehouse, arguments.name)
+    say(f"Dropped {name}. Its history stays until `ebpipe prune`, and fitting it again brings it back.")
+    if warehouse.report.exists():
+        from ebpipe.report.page import write_report
+
+        with locked(warehouse):
+            write_report(warehouse)
 
 
 def prune(arguments: Namespace) -> None:

@@ -9,44 +9,24 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from ebpipe.core.errors import InputError, require
-from ebpipe.warehouse import schema
+from ebpipe.warehouse import schema, starts
+from ebpipe.warehouse.folder import Warehouse as Warehouse
+from ebpipe.warehouse.folder import private_folder, sync
+from ebpipe.warehouse.modes import restrict
 from ebpipe.warehouse.quoting import literal
 
 SMALL_BLOCKS = "block_size 16384"  # each run copies the file, and most of its tables are small
 
 log = logging.getLogger("ebpipe")
-
-
-@dataclass(frozen=True)
-class Warehouse:
-    root: Path  # absolute
-
-    @property
-    def database(self) -> Path:
-        return self.root / "ebpipe.duckdb"
-
-    @property
-    def reports(self) -> Path:
-        return self.root / "reports"
-
-    @property
-    def scratch(self) -> Path:
-        """For the holder of the lock, and cleared by the next one."""
-        return self.root / "data" / "scratch"
-
-    @property
-    def retired(self) -> Path:
-        return self.root / "data" / "retired"
 
 
 def connect(scratch: Path | None = None) -> Connection:
@@ -75,8 +55,8 @@ def check_usable(warehouse: Warehouse) -> None:
 def locked(warehouse: Warehouse) -> Iterator[None]:
     """Be the one writer. The system frees the lock if its holder is killed."""
     _require_folder(warehouse)
-    warehouse.root.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(warehouse.root / ".lock", is_singleton=True)
+    warehouse.work.mkdir(parents=True, exist_ok=True)
+    lock = _lock(warehouse)
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -90,25 +70,42 @@ def locked(warehouse: Warehouse) -> Iterator[None]:
 
 @contextmanager
 def reading(warehouse: Warehouse) -> Iterator[Connection]:
-    """The published database, read-only, brought up to date first if it is old or has moved."""
+    """The published database, read-only. It never waits for a run.
+
+    If it is old, has moved or lacks a dead run, it is brought up to date: on disk, or failing that in memory.
+    """
+    is_behind = bool(starts.abandoned(warehouse))
     require(
-        warehouse.database.exists(),
+        warehouse.database.exists() or is_behind,
         f"There is no warehouse in '{warehouse.root}'. Make one with `ebpipe demo`, `fit` or `run`, "
         "or name another with --warehouse.",
     )
-    with opened(warehouse.database) as connection:
-        if schema.is_current(connection, warehouse.root):
-            yield connection
-            return
-    with locked(warehouse), writing(warehouse):
-        pass
-    with opened(warehouse.database) as connection:
+    if not is_behind:
+        with opened(warehouse.database) as connection:
+            if schema.is_current(connection, warehouse.root):
+                yield connection
+                return
+    # The holder of the lock, even if that is this process, has taken the next run's id.
+    is_caught_up = not _lock(warehouse).is_locked and try_to_catch_up(warehouse)
+    with opened(warehouse.database) if is_caught_up else _caught_up_in_memory(warehouse) as connection:
         yield connection
+
+
+def try_to_catch_up(warehouse: Warehouse) -> bool:
+    """False if the folder is read-only, its disk is full, or another process is writing to it."""
+    check_usable(warehouse)
+    try:
+        warehouse.work.mkdir(exist_ok=True)
+        with _lock(warehouse).acquire(blocking=False), writing(warehouse):
+            return True
+    except OSError:
+        return False
 
 
 @contextmanager
 def opened(database: Path) -> Iterator[Connection]:
     """A database as it stands, read-only."""
+    require(os.access(database, os.R_OK), f"You have no permission to read '{database}'.")
     with ExitStack() as stack:
         connection = stack.enter_context(connect())
         try:
@@ -123,27 +120,42 @@ def opened(database: Path) -> Iterator[Connection]:
 
 
 @contextmanager
-def writing(warehouse: Warehouse, *, compact: bool = False) -> Iterator[Connection]:
-    """The next database, published when the block ends without an error. Hold the lock."""
-    warehouse.scratch.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=warehouse.scratch) as folder:
-        draft = Path(folder, warehouse.database.name)
-        with writes_to(warehouse.root), connect(warehouse.scratch) as connection:
+def writing(
+    warehouse: Warehouse, *, compact: bool = False, sources: Collection[Path] = ()
+) -> Iterator[Connection]:
+    """The next database, published when the block ends without an error. Hold the lock.
+
+    It keeps the mode of the last, but is no more readable than `sources`, as they are by then.
+    """
+    with private_folder(warehouse.work / "next") as folder:
+        draft = folder / warehouse.database.name
+        with writes_to(warehouse.root), connect(folder) as connection:
             if warehouse.database.exists():
                 _attach_copy(connection, warehouse.database, draft)
             else:
                 _attach(connection, draft, SMALL_BLOCKS)
-            connection.begin()
             schema.bring_up_to_date(connection, warehouse.root)
+            connection.begin()
             yield connection
             connection.commit()
+            entered = _enter_dead_runs(connection, warehouse)
             connection.execute("checkpoint")  # closing would do it too, but would hide a failure
             if compact:  # a DuckDB file does not shrink in place
                 draft = draft.with_stem("compact")
                 connection.execute(f"attach {literal(draft)} as compact ({SMALL_BLOCKS})")
                 connection.execute("copy from database ebpipe to compact; checkpoint compact")
+        if warehouse.database.exists():
+            with suppress(PermissionError):  # only a member may give a file to a group
+                os.chown(draft, -1, warehouse.database.stat().st_gid)
+            shutil.copymode(warehouse.database, draft)
+        restrict(draft, [warehouse.database, *sources])
+        sync(draft)
         _retire(warehouse)
-        replace_database(draft, warehouse.database)
+        log_of(warehouse.database).unlink(missing_ok=True)  # it would not match the new file
+        draft.replace(warehouse.database)
+        sync(warehouse.root)
+    for note in entered:
+        note.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -153,13 +165,6 @@ def writes_to(place: Path) -> Iterator[None]:
         yield
     except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
         raise OSError(f"Cannot write to '{place}', which was left as it was: {error}") from error
-
-
-def replace_database(draft: Path, target: Path) -> None:
-    sync(draft)
-    _log_of(target).unlink(missing_ok=True)  # it would not match the new file
-    draft.replace(target)
-    sync(target.parent)
 
 
 def still_read(warehouse: Warehouse) -> list[Path]:
@@ -178,12 +183,34 @@ def still_read(warehouse: Warehouse) -> list[Path]:
     return held
 
 
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def log_of(database: Path) -> Path:
+    return database.with_name(f"{database.name}.wal")
+
+
+def _lock(warehouse: Warehouse) -> BaseFileLock:
+    return FileLock(warehouse.work / ".lock", is_singleton=True)
+
+
+@contextmanager
+def _caught_up_in_memory(warehouse: Warehouse) -> Iterator[Connection]:
+    with opened(warehouse.database) if warehouse.database.exists() else connect() as connection:
+        connection.execute("attach ':memory:' as draft; use draft")
+        if warehouse.database.exists():
+            connection.execute("copy from database ebpipe to draft; detach ebpipe")
+        connection.execute(
+            "attach ':memory:' as ebpipe; copy from database draft to ebpipe; use ebpipe; detach draft"
+        )
+        schema.bring_up_to_date(connection, warehouse.root)
+        _enter_dead_runs(connection, warehouse)
+        connection.execute("begin transaction read only")
+        yield connection
+
+
+def _enter_dead_runs(connection: Connection, warehouse: Warehouse) -> list[Path]:
+    notes = starts.abandoned(warehouse)
+    for note in notes:
+        starts.enter(connection, note)
+    return notes
 
 
 def _require_folder(warehouse: Warehouse) -> None:
@@ -205,19 +232,15 @@ def _attach(connection: Connection, path: Path, options: str = "read_write") -> 
 
 def _attach_copy(connection: Connection, source: Path, copy: Path) -> None:
     """Open a copy, with whatever a user has written and DuckDB has not yet moved out of its log."""
-    shutil.copy(source, copy)
-    if _log_of(source).exists():
-        shutil.copy(_log_of(source), _log_of(copy))
+    shutil.copyfile(source, copy)
+    if log_of(source).exists():
+        shutil.copyfile(log_of(source), log_of(copy))
         try:
             return _attach(connection, copy)
         except duckdb.Error:  # the log of a file that has since been replaced
-            _log_of(copy).unlink(missing_ok=True)
-            shutil.copy(source, copy)
+            log_of(copy).unlink(missing_ok=True)
+            shutil.copyfile(source, copy)
     try:
         return _attach(connection, copy)
     except duckdb.Error as error:
         raise InputError(f"'{source}' cannot be opened, and was left as it is: {error}") from None
-
-
-def _log_of(database: Path) -> Path:
-    return database.with_name(f"{database.name}.wal")

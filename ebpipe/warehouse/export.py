@@ -6,7 +6,7 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection as Connection
 
 from ebpipe.core.errors import require
-from ebpipe.warehouse.database import SMALL_BLOCKS, Warehouse, reading, replace_database, writes_to
+from ebpipe.warehouse.database import SMALL_BLOCKS, Warehouse, reading, writes_to
 from ebpipe.warehouse.quoting import identifier, literal
 
 
@@ -32,7 +32,7 @@ def export(warehouse: Warehouse, target: Path) -> None:
             _copy_column_comments(connection)
             connection.execute("drop table copied.history.warehouse")  # so that no run takes it for one
             connection.execute("checkpoint copied")
-        replace_database(draft, target)
+        draft.replace(target)
 
 
 def _materialise(connection: Connection, schema: str, name: str, comment: str | None) -> None:

@@ -1,10 +1,10 @@
 """What earlier runs left, and the publication of a new one."""
 
 import math
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,12 @@ import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 
 from ebpipe.core.errors import InputError
-from ebpipe.warehouse.database import Warehouse, opened, reading, still_read, sync, writing
+from ebpipe.warehouse import files, starts
+from ebpipe.warehouse.database import Warehouse, check_usable, reading, try_to_catch_up, writing
+from ebpipe.warehouse.folder import private_folder
 from ebpipe.warehouse.views import current_datasets, point_views
 
 Records = Mapping[str, pl.DataFrame]  # new rows, by ledger table
-
-# Where the ledger names files under data/.
-FILE_COLUMNS = (
-    ("loads", "path"),
-    ("files", "path"),
-    ("datasets", "paths"),
-    ("datasets", "loaded_paths"),
-    ("analyses", "input_paths"),
-)
 
 
 @dataclass(frozen=True)
@@ -39,7 +32,30 @@ class State:
     quiet_since: float = math.inf  # when a run last had anything to report
 
 
+@contextmanager
+def started(
+    warehouse: Warehouse, command: str, analyses: Mapping[str, str], project: str | None = None
+) -> Iterator[datetime]:
+    """Around a whole run, so that it is in the ledger however it ends. `analyses` gives each one's method.
+
+    The run publishes the time that this gives as its `started_at`. If it raises, or is killed, before that,
+    it is entered with a failure for each analysis: at once if that can be done, else by the next command.
+    """
+    check_usable(warehouse)
+    try:
+        with starts.noted(warehouse, command, analyses, project) as started_at:
+            yield started_at
+    except BaseException:
+        with suppress(Exception):  # the note stays, and the first error is the one to show
+            try_to_catch_up(warehouse)
+        raise
+
+
 def read_state(warehouse: Warehouse) -> State:
+    """Hold the lock."""
+    if starts.abandoned(warehouse):  # they come before this run
+        with writing(warehouse):
+            pass
     if not warehouse.database.exists():
         return State()
     with reading(warehouse) as connection:
@@ -75,18 +91,30 @@ def publish(warehouse: Warehouse, run_id: int, records: Sequence[Records]) -> No
         for table in dict.fromkeys(table for part in records for table in part)
     }
     paths = {
-        path for table, column in FILE_COLUMNS if table in tables for path in _listed(tables[table][column])
+        path
+        for table, column in files.FILE_COLUMNS
+        if table in tables
+        for path in _listed(tables[table], column)
     }
-    for path in paths:
-        keep(warehouse, path)
-    for folder in {folder for path in paths for folder in (warehouse.root / path).parents[:2]}:
-        sync(folder)
-    with writing(warehouse) as connection:
+    files.move_into_place(warehouse, paths)
+    sources = {warehouse.root / path for path in paths if path.startswith("data/raw/")}
+    with writing(warehouse, sources=sources) as connection:
         for table, frame in tables.items():
             insert(connection, table, frame.with_columns(run_id=pl.lit(run_id)) if len(frame) else frame)
         datasets = set(tables["datasets"]["dataset"]) if "datasets" in tables else ()
-        analyses = set(tables["files"]["analysis"]) if "files" in tables else ()
+        analyses = set(tables["files"]["analysis"]) if "files" in tables else set()
+        if "analyses" in tables:
+            analyses.update(tables["analyses"].filter(outcome="dropped")["analysis"])
         point_views(connection, warehouse.root, datasets, analyses)
+        # With the fits that stay published, as an input may have been made private since.
+        sources |= files.restrict_fits(
+            connection,
+            warehouse,
+            f"run_id = {run_id} or (analysis, run_id) in (select analysis, run_id from main.analyses "
+            f"where analysis in (select analysis from history.analyses where run_id = {run_id}))",
+        )
+    with suppress(OSError):  # the run is published, and the next one looks at the list again
+        files.strike_off(warehouse, paths)
 
 
 def insert(connection: Connection, table: str, frame: pl.DataFrame) -> None:
@@ -106,52 +134,17 @@ class ArrowStream:
         return self.frame.__arrow_c_stream__(requested_schema)
 
 
-def keep(warehouse: Warehouse, path: str) -> None:
-    """Move a finished file from the scratch folder, where it has its final name, to its place."""
-    target = warehouse.root / path
-    if (draft := warehouse.scratch / target.name).exists():
-        target.parent.mkdir(exist_ok=True)
-        sync(draft)
-        draft.replace(target)
-
-
 @contextmanager
 def clean_scratch(warehouse: Warehouse) -> Iterator[None]:
-    """An empty scratch folder, whatever a killed run left in it. Hold the lock."""
-    shutil.rmtree(warehouse.scratch, ignore_errors=True)
-    warehouse.scratch.mkdir(parents=True, exist_ok=True)
+    """An empty scratch folder, and none of the files that a killed run left. Hold the lock."""
     try:
-        yield
+        with private_folder(warehouse.scratch):
+            files.delete_loose(warehouse)
+            yield
     except OSError:  # on a full disk, give back the room that the unpublished files took
         with suppress(OSError, InputError):
-            delete_unnamed(warehouse)
+            files.delete_loose(warehouse)
         raise
-    finally:
-        shutil.rmtree(warehouse.scratch, ignore_errors=True)
-
-
-def delete_unnamed(warehouse: Warehouse) -> tuple[int, int]:
-    """Delete the files that no ledger names, and give the bytes freed and those spared. Hold the lock.
-
-    A file is spared while a reader has an earlier database open that names it.
-    """
-    with reading(warehouse) as connection:
-        named = _named(connection)
-    in_use: set[str] = set()
-    for database in still_read(warehouse):
-        with opened(database) as connection:
-            in_use |= _named(connection)
-    freed = spared = 0
-    for folder in ("raw", "results", "curves", "frequencies"):
-        for file in (warehouse.root / "data" / folder).glob("*.parquet"):
-            if (path := f"data/{folder}/{file.name}") in named:
-                continue
-            if path in in_use:
-                spared += file.stat().st_size
-            else:
-                freed += file.stat().st_size
-                file.unlink()
-    return freed, spared
 
 
 def locate(warehouse: Warehouse, path: str) -> Path:
@@ -160,13 +153,6 @@ def locate(warehouse: Warehouse, path: str) -> Path:
     return final if final.exists() else warehouse.scratch / final.name
 
 
-def _listed(paths: pl.Series) -> pl.Series:
+def _listed(rows: pl.DataFrame, column: str) -> pl.Series:
+    paths = rows.get_column(column, default=pl.Series())
     return (paths.explode() if paths.dtype.is_nested() else paths).drop_nulls()
-
-
-def _named(connection: Connection) -> set[str]:
-    selects = (
-        f"select {f'unnest({column})' if column.endswith('paths') else column} from history.{table}"
-        for table, column in FILE_COLUMNS
-    )
-    return {path for (path,) in connection.execute(" union ".join(selects)).fetchall()}

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from ebpipe.core.errors import require
 from ebpipe.warehouse.database import Warehouse, locked, reading, writing
-from ebpipe.warehouse.ledger import clean_scratch, delete_unnamed
+from ebpipe.warehouse.files import delete_loose, list_as_loose, named_files
+from ebpipe.warehouse.ledger import clean_scratch
 from ebpipe.warehouse.views import SQL, point_views
 
-FITS = "select count(*) from history.analyses where outcome in ('published', 'rejected')"
+FITS = "select count(*) from history.analyses where outcome in ('published', 'rejected', 'held')"
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,11 @@ def prune(warehouse: Warehouse, keep: int) -> Pruned:
     with locked(warehouse), clean_scratch(warehouse):
         with writing(warehouse, compact=True) as connection:
             ((before,),) = connection.execute(FITS).fetchall()
+            named = named_files(connection)
             connection.execute(f"set variable keep = {keep}")
             connection.execute((SQL / "upkeep" / "prune.sql").read_text())
             ((after,),) = connection.execute(FITS).fetchall()
             point_views(connection, warehouse.root)
+            list_as_loose(warehouse, named - named_files(connection))
         # Only now, so that a kill at any point leaves no view without its files.
-        return Pruned(before - after, *delete_unnamed(warehouse))
+        return Pruned(before - after, *delete_loose(warehouse))

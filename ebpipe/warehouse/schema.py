@@ -21,6 +21,7 @@ def bring_up_to_date(connection: Connection, root: Path) -> None:
     """Apply the missing migrations, and make the views again if they are old or the folder has moved."""
     is_new = not connection.execute("from duckdb_tables() where database_name = 'ebpipe'").fetchone()
     version, *place = (0, None, None) if is_new else _state(connection)
+    connection.begin()
     for migration in _scripts("migrations")[version:]:
         connection.execute(migration.read_text())
     if place != [str(root), _definitions_hash()]:
@@ -35,6 +36,7 @@ def bring_up_to_date(connection: Connection, root: Path) -> None:
             f"update history.warehouse set format = {len(_scripts('migrations'))}, "
             f"root = {literal(root)}, definitions_hash = {literal(_definitions_hash())}"
         )
+    connection.commit()
 
 
 def ledger_tables(connection: Connection) -> list[str]:

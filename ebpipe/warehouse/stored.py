@@ -18,6 +18,10 @@ def find_analysis(connection: Connection, name: str | None) -> str:
     if name is None:
         require(len(names) == 1, f"Name the analysis. This warehouse has: {', '.join(names) or 'none'}.")
         return names[0]
+    return stored_spelling(name, names)
+
+
+def stored_spelling(name: str, names: list[str]) -> str:
     for stored in names:
         if stored.casefold() == name.casefold():
             return stored

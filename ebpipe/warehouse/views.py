@@ -99,6 +99,8 @@ def _point_analysis(connection: Connection, root: Path, analysis: str) -> None:
     )
     files = [file for file in listed if os.access(file.path, os.F_OK)]
     good = [file for file in files if file.is_good and file.kind == "results"]
+    if not connection.execute(f"from main.analyses where analysis = {literal(analysis)}").fetchone():
+        good = []  # it has been dropped
     for schema in ("results", "curves", "changes"):
         connection.execute(f"drop view if exists {schema}.{identifier(analysis)}")
     for kind, grain in GRAINS.items():

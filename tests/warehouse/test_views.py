@@ -152,7 +152,6 @@ def test_history_stays_until_it_is_pruned(tmp_path):
         folder.run()
     (folder.path / "policies.csv").write_text("policy,claims\n1,2\n3")
     folder.run()
-    (orphan := folder.warehouse.root / "data" / "results" / "9-left.parquet").write_text("of a killed run")
     assert folder.one("select count(*) from history.results_claims") == 150
 
     for keep, runs, rows in ((2, [2, 3, 4, 5], 110), (0, [3, 5], 60)):
@@ -164,7 +163,6 @@ def test_history_stays_until_it_is_pruned(tmp_path):
             == folder.one("select sum(n_rows) from loads")
             == rows
         )
-    assert not orphan.exists()
     assert len(list(folder.warehouse.root.rglob("*.parquet"))) == 4  # input, frequencies, curves and results
     with reading(folder.warehouse) as connection:
         assert whole_size(connection) == 60
