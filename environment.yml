@@ -12,7 +12,9 @@ dependencies:
   - r-data.table
   - r-deconvolver
   - r-duckdb
+  - r-glmmtmb
   - r-inext
+  - r-lme4
   - r-locfdr
   - r-mass
   - r-metafor

@@ -18,8 +18,7 @@ def programs():
     """The folder of PostgreSQL's programs, or None. One that is named must be there, so CI cannot skip."""
     if named := os.environ.get("EBPIPE_TEST_POSTGRES"):
         return Path(named)
-    installed = Path(__file__).parents[1] / ".ebpipe-postgres" / "bin"
-    return installed if (installed / "initdb").exists() else None
+    return (initdb := shutil.which("initdb")) and Path(initdb).resolve().parent
 
 
 def free_port():

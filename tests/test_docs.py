@@ -1,5 +1,6 @@
 """Run each page's sh, python and sql blocks, in order, in a scratch folder that has a copy of examples/."""
 
+import os
 import re
 import runpy
 import shlex
@@ -33,8 +34,10 @@ def run_shell(block, capsys):
             assert status == 0, f"{line}\n{said}"
             assert "failed in R" not in said
         else:
+            # The tests' own environment stands for the one that ./run would build.
+            path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
             subprocess.run(
-                line.replace("./run ", f"{shlex.quote(str(ROOT / 'run'))} "), shell=True, check=True
+                line.replace("./run ", ""), shell=True, check=True, env=os.environ | {"PATH": path}
             )
 
 
