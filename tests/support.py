@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from ebpipe.validation.bridge import R, r_table
+from ebpipe.validation.bridge import R
+from ebpipe.validation.datasets import r_table
 from ebpipe.validation.validate import validate
 
 __all__ = ["assert_r_agrees", "parameter", "r_eval", "r_table"]

@@ -14,7 +14,7 @@ from ebpipe.core.errors import InputError, require
 from ebpipe.files.read import combine, copy_to_parquet, find_files
 from ebpipe.pipeline.project import Dataset
 from ebpipe.pipeline.provenance import code_hash, file_hash, hash_of, now
-from ebpipe.validation.bridge import r_table
+from ebpipe.validation.datasets import r_table
 from ebpipe.warehouse.database import Warehouse, connect
 from ebpipe.warehouse.ledger import Records, State, locate
 from ebpipe.warehouse.quoting import literal

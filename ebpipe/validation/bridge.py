@@ -8,20 +8,22 @@ import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
-from ebpipe.core.errors import InputError
-
 HOW_TO_GET_R = "put micromamba, mamba or conda on PATH and use ./run, or install R and rpy2"
 DEFAULT_TIMEOUT = 300.0
+OUTPUT_LINES, OUTPUT_BYTES = 30, 4000  # of R's error output, the end that is shown
 
 
 class RError(RuntimeError):
-    """R stopped with an error, crashed or ran out of time."""
+    """R stopped with an error, crashed or ran out of time. `output` is the last that it wrote."""
+
+    def __init__(self, cause: str, output: str = "") -> None:
+        super().__init__(f"{cause} Its last output:\n{output}" if output else cause)
+        self.cause, self.output = cause, output
 
 
 def r_available() -> bool:
@@ -29,10 +31,20 @@ def r_available() -> bool:
     return bool(has_r and importlib.util.find_spec("rpy2"))
 
 
-class RWorker:
-    """Starts R on first use, and again after a crash. Calls from several threads take turns."""
+def user_renviron(folder: Path) -> str:
+    """The file of environment variables that an R started in `folder` would read."""
+    places = [os.environ.get("R_ENVIRON_USER", ""), (folder / ".Renviron").absolute(), "~/.Renviron"]
+    return next(filter(os.path.isfile, map(os.path.expanduser, map(str, places))), os.devnull)
 
-    def __init__(self) -> None:
+
+class RWorker:
+    """Starts R on first use, and again after a crash. Calls from several threads take turns.
+
+    It reads no profile and no saved workspace, and of the user's .Renviron only where the libraries are.
+    """
+
+    def __init__(self, folder: Path = Path()) -> None:
+        self.folder = folder
         self.process: subprocess.Popen[bytes] | None = None
         self._turn = threading.Lock()
 
@@ -44,12 +56,12 @@ class RWorker:
             try:
                 if self.process is None or self.process.poll() is not None:
                     self._start()
-                self._connection.send((code, variables or {}))
-                answer = self._receive(timeout)
-            except BaseException as error:  # Ctrl-C too: a late answer must not meet the next question
+                self._output.truncate(0)
+                with suppress(OSError):  # if R has just died, the next line says so
+                    self._connection.send((code, variables or {}))
+                answer = self._receive(timeout, "R crashed")
+            except BaseException:  # Ctrl-C too: a late answer must not meet the next question
                 self.stop()
-                if isinstance(error, EOFError | OSError):
-                    raise RError("R crashed, or did not start.") from None
                 raise
         if "error" in answer:
             raise RError(answer["error"][0])
@@ -60,6 +72,7 @@ class RWorker:
             self.process.kill()
             self.process.wait()
             self._connection.close()
+            self._output.close()
             self._scratch.cleanup()
             self.process = None
 
@@ -68,46 +81,37 @@ class RWorker:
         self._connection: Connection[Any, Any]
         self._connection, theirs = Pipe()
         self._scratch = tempfile.TemporaryDirectory(prefix="ebpipe-r-")  # a killed R cannot clear its own
+        self._output = Path(self._scratch.name, "stderr").open("a+b", buffering=0)  # noqa: SIM115
+        # By variables, not R's flags, as they also reach the Rscript from which rpy2 copies its settings.
+        unread = dict.fromkeys(["R_ENVIRON_USER", "R_PROFILE", "R_PROFILE_USER"], os.devnull)
+        env = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **unread, "TMPDIR": self._scratch.name}
+        env.pop("R_DEFAULT_PACKAGES", None)
         # Not multiprocessing's spawn, which would run the caller's main script again.
+        command = [sys.executable, "-P", "-m", "ebpipe.validation.worker"]
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "ebpipe.validation.worker", str(theirs.fileno())],
+            [*command, str(theirs.fileno()), user_renviron(self.folder)],
             pass_fds=[theirs.fileno()],
-            env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "TMPDIR": self._scratch.name},
+            cwd=self.folder,
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stderr=self._output,
             start_new_session=True,
         )
         theirs.close()
-        self._receive(DEFAULT_TIMEOUT)
+        self._receive(DEFAULT_TIMEOUT, "R did not start")
 
-    def _receive(self, timeout: float) -> Any:
-        if not self._connection.poll(timeout):
-            raise RError(f"R gave no answer in {timeout:g} s and was stopped.")
-        return self._connection.recv()
+    def _receive(self, timeout: float, if_dead: str) -> Any:
+        try:
+            if self._connection.poll(timeout):
+                return self._connection.recv()
+            cause = f"R gave no answer in {timeout:g} s and was stopped."
+        except (EOFError, OSError):
+            cause = f"{if_dead}."
+        self._output.seek(max(self._output.seek(0, os.SEEK_END) - OUTPUT_BYTES, 0))
+        lines = [line for line in self._output.read().decode(errors="replace").splitlines() if line.strip()]
+        raise RError(cause, "\n".join(lines[-OUTPUT_LINES:]))
 
 
 R = RWorker()
 atexit.register(R.stop)
-
-
-def r_table(code: str, folder: Path | None = None) -> pl.DataFrame:
-    """The data frame that R code gives, run in `folder`."""
-    if not r_available():
-        raise InputError(f"This data set comes from R, which is not installed: {HOW_TO_GET_R}.")
-    wrapper = """
-        setwd(folder)
-        table <- as.data.frame(eval(parse(text = code), new.env()))
-        if (is.character(attr(table, "row.names"))) table <- cbind(row_name = rownames(table), table)
-        names(table) <- make.unique(names(table))
-        list(columns = as.list(table), types = vapply(table, function(column) class(column)[1], ""))
-    """
-    try:
-        answer = R.evaluate(wrapper, {"code": code, "folder": str(folder or Path.cwd())})
-    except RError as error:
-        raise InputError(f"R could not make the data set: {error}") from None
-    types = {"integer": pl.Int64, "logical": pl.Boolean, "Date": pl.Date}
-    columns = [pl.Series(name, values, nan_to_null=True) for name, values in dict(answer["columns"]).items()]
-    return pl.DataFrame(
-        [c.cast(types.get(kind, c.dtype)) for c, kind in zip(columns, answer["types"], strict=True)]
-    )

@@ -1,4 +1,4 @@
-"""The process that hosts R. It answers requests on the socket whose descriptor is its argument."""
+"""The process that hosts R. It answers requests on the socket whose descriptor is its first argument."""
 
 import os
 import sys
@@ -10,13 +10,28 @@ from typing import Any
 
 import numpy as np
 
+# Of a .Renviron, take the libraries, and put every variable back as it was.
+FIND_LIBRARIES = """function(renviron) {
+  before <- Sys.getenv()
+  readRenviron(renviron)
+  named <- paste(Sys.getenv(c("R_LIBS", "R_LIBS_USER", "R_LIBS_SITE")), collapse = ":")
+  Sys.unsetenv(setdiff(names(Sys.getenv()), names(before)))
+  do.call(Sys.setenv, as.list(before[nzchar(names(before))]))
+  .libPaths(c(strsplit(.expand_R_libs_env_var(named), ":")[[1]], .libPaths()))
+}"""
 
-def serve(connection: Connection) -> None:
+
+def serve(connection: Connection, renviron: str) -> None:
     if (bundled := Path(sys.prefix, "lib", "R")).is_dir():  # a conda environment that is not activated
         os.environ["R_HOME"] = str(bundled)
     import rpy2.rinterface as r
+    from rpy2.rinterface_lib import callbacks, embedded
 
-    r.initr()
+    embedded.set_initoptions(("ebpipe", "--quiet", "--no-save", "--no-restore"))
+    callbacks.consolewrite_warnerror = lambda s: print(s, end="", file=sys.stderr, flush=True)
+    r.initr(interactive=False)  # nobody is there to answer a question
+    find_libraries: Any = r.evalr(FIND_LIBRARIES)
+    find_libraries(renviron)
     base = r.baseenv
 
     def to_r(value: Any) -> Any:
@@ -71,4 +86,4 @@ def exit_with(parent: int) -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=exit_with, args=[os.getppid()], daemon=True).start()
-    serve(Connection(int(sys.argv[1])))
+    serve(Connection(int(sys.argv[1])), sys.argv[2])
