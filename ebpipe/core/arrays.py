@@ -1,6 +1,5 @@
 """Array types, and the one way to work through many rows in bounded memory."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -8,6 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ebpipe.core.machine import thread_count as thread_count
 
 Array: TypeAlias = NDArray[Any]
 Columns: TypeAlias = dict[str, Array]
@@ -20,10 +21,6 @@ LONG_ROWS = 1024  # the same for wide blocks, some of which are worked through a
 # glibc hands freed memory back until it has seen a large array freed, so each block's temporaries would be
 # paged in afresh, at twice the time. This array is never touched, and raises that mark for good.
 np.empty(30 * 2**20, np.uint8)
-
-
-def thread_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_blocks(function: Callable[[slice], Columns], n: int, width: int = 1) -> Columns:

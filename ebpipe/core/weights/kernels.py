@@ -13,6 +13,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from ebpipe.core.arrays import Array
+from ebpipe.core.machine import private_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,7 +33,12 @@ ATANH_SERIES = tuple(2 / k for k in range(1, 24, 2))
 def compiled(function: F) -> F:
     """Cached on disk, free of the interpreter's lock, and allowed to reorder sums."""
     reorder = {"contract", "reassoc", "nsz"}
-    return cast(F, numba.njit(cache=True, nogil=True, fastmath=reorder, error_model="numpy")(function))
+    jit = numba.njit(cache=True, nogil=True, fastmath=reorder, error_model="numpy")
+    try:
+        return cast(F, jit(function))
+    except RuntimeError:  # numba can write neither beside this file nor in the user's home
+        vars(numba.config)["CACHE_DIR"] = str(private_folder() / "numba")
+        return cast(F, jit(function))
 
 
 def _bitcast(_: Any, value: Any) -> Any:
