@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import duckdb
@@ -133,7 +133,7 @@ def test_duckdb_types_arrive_right(tmp_path, fetch):
         "date 'infinity'": None,
         "timestamptz '2024-01-01 05:30+05:30'": datetime(2024, 1, 1, tzinfo=UTC),
         "timestamptz '2024-01-01 20:00Z'::date": date(2024, 1, 2),
-        "interval '1 year 1 month 2 days 0.5 seconds'": timedelta(days=397.25, seconds=0.5),
+        "interval '1 year 1 month 2 days 0.5 seconds'": "1 year 1 month 2 days 00:00:00.5",
     }
     path = make(tmp_path / "memory.duckdb", "create schema sales; create table sales.t as select 1 as n")
     assert tables_in(path) == ["sales.t"]

@@ -5,7 +5,7 @@ import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import polars as pl
@@ -44,7 +44,7 @@ VALUES = {
     "date 'infinity'": None,
     "timestamp '2024-02-29 01:02:03.000004'": datetime(2024, 2, 29, 1, 2, 3, 4),
     "timestamptz '2024-01-01 05:30+05:30'": datetime(2024, 1, 1, tzinfo=UTC),
-    "interval '1 year 1 month 2 days 0.5 seconds'": timedelta(days=397.25, seconds=0.5),
+    "interval '1 year 1 month 2 days 0.5 seconds'": "1 year 1 mon 2 days 00:00:00.5",
     "inet '192.0.2.1/24'": "192.0.2.1/24",
     "int4range(1, 3)": "[1,3)",
     "row(1, 'a')": "(1,a)",

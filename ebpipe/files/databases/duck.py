@@ -12,6 +12,7 @@ from duckdb import DuckDBPyConnection as Connection
 from ebpipe.core.errors import InputError, require
 from ebpipe.files.databases.request import ONLY_READS, Request, Table, listed, quoted, with_numbered_columns
 from ebpipe.files.databases.streaming import UNSIZED, Batches, named, whole
+from ebpipe.files.portable import FOR_POLARS, stand_in
 
 BATCH_CELLS = 2**19
 
@@ -19,10 +20,7 @@ TABLES = """
     select table_schema, table_name, table_schema = 'main' from information_schema.tables
     where table_catalog = current_database() order by 3 desc, 1, 2
 """
-# The types that Arrow and Parquet hold as they are. Any that is not named in this file comes as its text.
-PLAIN = {"boolean", "float", "double", "decimal", "varchar", "blob", "time"} | {
-    f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")
-}
+STAND_INS = FOR_POLARS | {"enum": "varchar"}
 DATES = {"date", "timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns", "timestamp with time zone"}
 LONG_INTEGERS = {"hugeint", "uhugeint", "bignum"}  # the first is what a sum of integers gives
 
@@ -55,17 +53,8 @@ def _tables(connection: Connection) -> list[Table]:
 def _expression(name: str, kind: duckdb.sqltypes.DuckDBPyType) -> str:
     if kind.id in DATES:
         return f"case when isfinite({name}) then {name} end"
-    if kind.id == "interval":
-        return f"(epoch({name}) * 1000000)::bigint"
-    if _is_plain(kind):
-        return name
-    return f"{name}::varchar[]" if kind.id in ("list", "array") else f"{name}::varchar"
-
-
-def _is_plain(kind: duckdb.sqltypes.DuckDBPyType) -> bool:
-    if kind.id in ("list", "array", "struct"):
-        return all(_is_plain(child) for _, child in kind.children if not isinstance(child, int))
-    return kind.id in PLAIN | DATES
+    stored = "varchar" if kind.id in LONG_INTEGERS else str(stand_in(kind, STAND_INS))
+    return name if stored == str(kind) else f"{name}::{stored}"
 
 
 def _field(field: pa.Field, kind: duckdb.sqltypes.DuckDBPyType) -> pa.Field:
@@ -73,7 +62,7 @@ def _field(field: pa.Field, kind: duckdb.sqltypes.DuckDBPyType) -> pa.Field:
         return field.with_metadata(UNSIZED)
     if kind.id == "timestamp with time zone":
         return field.with_type(pa.timestamp("us", "UTC"))
-    return field.with_type(pa.duration("us")) if kind.id == "interval" else field
+    return field
 
 
 @contextmanager

@@ -14,6 +14,12 @@ from ebpipe.files.databases.streaming import UNSIZED, Batches, named, whole
 CONNECT_SECONDS = 20
 BATCH_BYTES = 2**22
 
+SETTINGS = """
+    set transaction read only;
+    set local intervalstyle = postgres;
+    -- A scan that joined another midway would give the same rows in a new order, and so a new hash.
+    set local synchronize_seqscans = off
+"""
 TABLES = """
     select nspname, relname, pg_table_is_visible(c.oid)
     from pg_class c join pg_namespace n on n.oid = relnamespace
@@ -32,8 +38,7 @@ def batches(request: Request) -> Batches:
     try:
         with dbapi.connect(_with_defaults(request)) as connection, connection.cursor() as cursor:
             request.stoppers.append(cursor.adbc_cancel)
-            # A scan that joined another midway would give the same rows in a new order, and so a new hash.
-            cursor.executescript("set transaction read only; set local synchronize_seqscans = off")
+            cursor.executescript(SETTINGS)
             if request.timezone:
                 cursor.execute("select set_config('timezone', $1, true)", [request.timezone]).fetchall()
             select = request.select(lambda: [Table(*row) for row in cursor.execute(TABLES).fetchall()])
@@ -77,9 +82,6 @@ def _column(name: str, field: pa.Field) -> tuple[str, pa.Field]:
             return name, pa.field("", pa.string(), metadata=UNSIZED)
         expression = f"nullif({name}, 'NaN')"
         stored = pa.int64() if scale == 0 and precision <= 18 else pa.decimal128(precision, scale)
-    elif kind == "interval":
-        expression = f"case when isfinite({name}) then (extract(epoch from {name}) * 1000000)::int8 end"
-        stored = pa.duration("us")
     elif kind == "money":  # the driver gives cents
         expression, stored = f"{name}::numeric::float8", pa.float64()
     elif kind == "_numeric":
