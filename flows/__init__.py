@@ -10,3 +10,10 @@ for name, value in {
     "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
 }.items():
     os.environ.setdefault(name, value)
+
+# A proxy cannot reach a server on this machine's loopback. Libraries differ in which spelling they read.
+_direct = [host for name in ("no_proxy", "NO_PROXY") for host in os.environ.get(name, "").split(",") if host]
+if "*" not in _direct:
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(
+        dict.fromkeys([*_direct, "127.0.0.1", "localhost", "::1"])
+    )

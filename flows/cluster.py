@@ -2,18 +2,20 @@
 
 import logging
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 
 from distributed.exceptions import WorkerStartTimeoutError
 from prefect.utilities.annotations import opaque
 from prefect_dask import DaskTaskRunner
 
 from ebpipe.flows.server import HOST
-from ebpipe.flows.tasks import retrying
+from ebpipe.flows.tasks import retrying, unveiled
 from ebpipe.pipeline import worker
-from ebpipe.pipeline.analyse import Job, Outcome
-from ebpipe.pipeline.run import outcome_of
+from ebpipe.pipeline.analyse import Job
+from ebpipe.pipeline.outcome import Outcome, StepError, attempt
+from ebpipe.pipeline.steps import Each
 
 WAIT_SECONDS, POLL_SECONDS = 300, 1
 LOCAL = {
@@ -26,8 +28,9 @@ LOCAL = {
 }
 
 
-def on_dask(cluster: str, jobs: Sequence[Job]) -> list[Outcome]:
-    """Run the jobs on a "local" cluster, or on the scheduler at an address."""
+@contextmanager
+def on_dask(cluster: str) -> Iterator[Each]:
+    """What runs jobs on a "local" cluster, or on the scheduler at an address."""
     runner = DaskTaskRunner(cluster_kwargs=LOCAL) if cluster == "local" else DaskTaskRunner(address=cluster)
     with runner:
         client = runner.client
@@ -38,10 +41,17 @@ def on_dask(cluster: str, jobs: Sequence[Job]) -> list[Outcome]:
                 try:
                     client.wait_for_workers(1, timeout=WAIT_SECONDS)
                 except WorkerStartTimeoutError:
-                    raise RuntimeError(f"Dask has had no worker for {WAIT_SECONDS} s.") from None
+                    raise StepError(f"Dask has had no worker for {WAIT_SECONDS} s.") from None
                 with suppress(TimeoutError):
                     future.exception(timeout=POLL_SECONDS)
-            return future.result()
+            outcome = future.result()
+            if outcome.kind == "failed":  # so that the task fails too
+                raise outcome.error
+            return outcome
 
-        futures = [retrying(analyse, "analyse").submit(opaque(job)) for job in jobs]
-        return [outcome_of(job, future.result) for job, future in zip(jobs, futures, strict=True)]
+        def each(jobs: Sequence[Job]) -> list[Outcome]:
+            futures = [retrying(analyse, "analyse").submit(opaque(job)) for job in jobs]
+            pairs = zip(jobs, futures, strict=True)
+            return [attempt(job.name, partial(unveiled, future.result)) for job, future in pairs]
+
+        yield each

@@ -11,10 +11,13 @@ from prefect.artifacts import create_markdown_artifact
 from ebpipe.core.errors import require
 from ebpipe.flows.server import leaving_no_process, prefect_api
 from ebpipe.flows.summary import markdown
-from ebpipe.flows.tasks import as_task
-from ebpipe.pipeline.project import Project, load_project
-from ebpipe.pipeline.run import Run, Steps, log, run_project
-from ebpipe.warehouse.database import Warehouse, check_usable
+from ebpipe.flows.tasks import as_task, unveiled, veiled
+from ebpipe.pipeline.outcome import Run, log
+from ebpipe.pipeline.project import Project
+from ebpipe.pipeline.run import run_project
+from ebpipe.pipeline.start import in_ledger, open_project
+from ebpipe.pipeline.steps import Steps
+from ebpipe.warehouse.database import Warehouse
 
 
 class RunFailed(Exception):
@@ -31,10 +34,12 @@ class RunFailed(Exception):
 
 
 @flow(name="ebpipe", persist_result=False)
-def project_flow(config: str, warehouse: str, command: str = "run") -> Run:
-    """Ingest, aggregate, estimate, validate and publish the project that `config` describes."""
-    project = load_project(Path(config))
-    run = run_project(project, Warehouse(Path(warehouse)), command, steps_of(project))
+def project_flow(config: str, warehouse: str, command: str = "run", accept: list[str] | None = None) -> Run:
+    """Ingest, aggregate, estimate, validate and publish the project that `config` describes.
+
+    `accept` names analyses to publish whatever the gate says.
+    """
+    run = _run(Path(config), Warehouse(Path(warehouse)), command, accept or [])
     try:
         create_markdown_artifact(markdown(run), key="ebpipe-summary", description=f"Run {run.run_id}")
     except Exception as error:  # the results are published, with or without it
@@ -44,14 +49,20 @@ def project_flow(config: str, warehouse: str, command: str = "run") -> Run:
     return run
 
 
-def pipeline(config: str, warehouse: str, command: str = "run") -> Run:
+def pipeline(config: str, warehouse: str, command: str = "run", accept: list[str] | None = None) -> Run:
     """Run the flow once, on a temporary server unless the user has one."""
-    check_usable(Warehouse(Path(warehouse)))
     with leaving_no_process(), prefect_api():
         try:
-            return project_flow(config, warehouse, command)
+            return unveiled(lambda: project_flow(config, warehouse, command, accept))
         except RunFailed as failed:
             return failed.run
+
+
+@veiled
+def _run(config: Path, warehouse: Warehouse, command: str, accept: list[str]) -> Run:
+    project = open_project(config, warehouse, command)
+    with in_ledger(project, warehouse, command):
+        return run_project(project, warehouse, command, steps_of(project), accept)
 
 
 def steps_of(project: Project) -> Steps:
@@ -60,5 +71,5 @@ def steps_of(project: Project) -> Steps:
         require(find_spec("prefect_dask"), "dask needs prefect-dask: pip install '.[dask]' in a clone.")
         from ebpipe.flows.cluster import on_dask
 
-        tasks["each"] = partial(on_dask, cluster)
+        tasks["workers"] = partial(on_dask, cluster)
     return Steps(**tasks)

@@ -63,7 +63,7 @@ def schedule_of(operation: Operation) -> Schedule | None:
             str(problem["loc"][0]), 'timezone takes a name such as "Europe/Paris"'
         )
         raise InputError(f"{wanted}, not {problem['input']!r}.") from None
-    return Cron(operation.schedule, timezone=operation.timezone or "UTC")
+    return Cron(operation.schedule, timezone=operation.timezone)
 
 
 async def _until_stopped(runner: Runner) -> None:
@@ -74,7 +74,7 @@ async def _until_stopped(runner: Runner) -> None:
 
 def _when(operation: Operation) -> str:
     if operation.schedule:
-        return f"at '{operation.schedule}' ({operation.timezone or 'UTC'})"
+        return f"at '{operation.schedule}' ({operation.timezone})"
     return (
         f"every {operation.interval:g} s"
         if operation.interval

@@ -2,8 +2,7 @@
 
 import re
 
-from ebpipe.pipeline.analyse import Outcome
-from ebpipe.pipeline.run import Run
+from ebpipe.pipeline.outcome import Outcome, Run
 
 
 def markdown(run: Run) -> str:

@@ -39,7 +39,7 @@ def policies(n, seed=0):
 def write_report(warehouse):
     """In place of the real report, which takes longer than all the rest of a small run."""
     warehouse.reports.mkdir(exist_ok=True)
-    (report := warehouse.reports / "report.html").write_text("<p>A report")
+    (report := warehouse.report).write_text("<title>ebpipe report</title>")
     return report
 
 
@@ -68,9 +68,9 @@ class Folder:
         policies(rows, seed=rows).write_csv(draft := self.path / "draft")
         draft.replace(self.path / name)
 
-    def run(self, command="run", **steps):
+    def run(self, command="run", accept=(), **steps):
         steps = Steps(**{"report": write_report} | steps)
-        return run_project(load_project(self.config), self.warehouse, command, steps)
+        return run_project(load_project(self.config), self.warehouse, command, steps, accept)
 
     def kinds(self, **steps):
         return [outcome.kind for outcome in self.run(**steps).outcomes]

@@ -89,14 +89,21 @@ def test_bad_input_is_named_and_stores_nothing(ebpipe_cli, claims, arguments, me
     assert not Path("warehouse/ebpipe.duckdb").exists()
 
 
-def test_a_ragged_file_leaves_the_warehouse_unchanged(ebpipe_cli, claims):
+def test_a_ragged_file_adds_a_failed_run_and_changes_nothing_else(ebpipe_cli, claims):
+    def stored():
+        views = ("history.analyses", "history.loads", "history.fits", "results.claims", "raw.claims")
+        return [ebpipe_cli("sql", f"from {view}", "--format", "csv") for view in views]
+
     ebpipe_cli(*FIT, "--no-validate")
-    before = Path("warehouse/ebpipe.duckdb").read_bytes()
+    before = stored()
     Path("claims.csv").write_text(Path("claims.csv").read_text() + "400,EU\n")
     status, _, messages = ebpipe_cli(*FIT)
     assert status == 2
     assert "line 402" in messages
-    assert Path("warehouse/ebpipe.duckdb").read_bytes() == before
+    assert stored() == before
+    runs = json.loads(ebpipe_cli("sql", "from runs order by run_id", "--format", "json")[1])
+    assert [run["status"] for run in runs] == ["ok", "failed"]
+    assert "line 402" in runs[1]["message"]
 
 
 def test_sql_cannot_change_the_warehouse(ebpipe_cli, claims):

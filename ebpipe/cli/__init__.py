@@ -5,12 +5,13 @@ import os
 import sys
 from collections.abc import Sequence
 
+from ebpipe.cli.console import say, say_excerpt
 from ebpipe.cli.parser import build_parser
 from ebpipe.core.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done; 1 an analysis or a validation failed; 2 bad usage or input."""
+    """Exit status: 0 done; 1 an analysis failed, or was held or rejected; 2 bad usage or input."""
     arguments = build_parser().parse_args(argv)
     module, function = arguments.handler.split(":")
     try:
@@ -24,7 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if arguments.debug:
             raise
-        expected = isinstance(error, InputError | OSError)
-        hint = "" if expected else f" ({type(error).__name__}; run with --debug to see where)"
-        print(f"error: {error}{hint}", file=sys.stderr)
+        is_worded = isinstance(error, OSError) or hasattr(error, "excerpt")
+        hint = "" if is_worded else f" ({type(error).__name__}; run with --debug to see where)"
+        say(f"error: {error}{hint}")
+        say_excerpt(getattr(error, "excerpt", None))
         return 2 if isinstance(error, InputError) else 1

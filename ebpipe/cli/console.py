@@ -15,6 +15,12 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def say_excerpt(excerpt: str | None) -> None:
+    """The part of an error that may quote a user's data. It is shown here, and stored nowhere."""
+    for line in (excerpt or "").splitlines():
+        say(f"  {_cell(line.expandtabs())}")
+
+
 def aligned(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     """A plain table, with numbers to the right."""
     numeric = [any(_is_number(row[i]) for row in rows) for i in range(len(header))]

@@ -6,6 +6,8 @@ from typing import Any
 
 from ebpipe.catalog import LIST_ROLES, METHODS, ROLES
 
+FILE_HELP = "CSV, xlsx, Parquet, JSON, rds and more; a quoted glob; or - for standard input"
+
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -50,14 +52,13 @@ def build_parser() -> argparse.ArgumentParser:
     methods = "".join(f"  {name:<15}{method.summary}\n" for name, method in METHODS.items())
     example = "claims.csv gamma_poisson --count claims --exposure years --by region --out scored.csv"
     fit = command(
-        "fit", "runs:fit", "fit a method to a file, check it and store it", example, f"methods:\n{methods}\n"
+        "fit", "fit:fit", "fit a method to a file, check it and store it", example, f"methods:\n{methods}\n"
     )
     fit.usage = "ebpipe fit FILE METHOD --ROLE COLUMN ... [options]"
-    fit.add_argument(
-        "file", metavar="FILE", help="CSV, TSV, gzip, Parquet, xlsx, JSON Lines, rds or rda; or a quoted glob"
-    )
+    fit.add_argument("file", metavar="FILE", help=FILE_HELP)
     fit.add_argument("method", metavar="METHOD", help="see below")
     fit.add_argument("--name", help="store it under this name; default: the file's stem")
+    fit.add_argument("--query", metavar="SQL", help='shape the file first: "select ... from data"')
     fit.add_argument(
         "--set", action="append", default=[], metavar="OPTION=VALUE", help="such as level=0.9 or t=[1,2]"
     )
@@ -67,12 +68,15 @@ def build_parser() -> argparse.ArgumentParser:
     for role, meaning in ROLES.items():
         several: dict[str, Any] = {"nargs": "+", "action": "extend"} if role in LIST_ROLES else {}
         roles.add_argument(f"--{role.replace('_', '-')}", metavar="COLUMN", help=meaning, **several)
+    _add_reading_options(fit)
 
     command("init", "init:init", "write a small ebpipe.toml to start from", "").add_argument(
         "config", **config
     )
-    command("run", "runs:run", "run a project's Prefect flow, once", "ebpipe.toml").add_argument(
-        "config", **config
+    run = command("run", "runs:run", "run a project's Prefect flow, once", "ebpipe.toml")
+    run.add_argument("config", **config)
+    run.add_argument(
+        "--accept", action="append", default=[], metavar="NAME", help="publish this analysis past the gate"
     )
     command("serve", "upkeep:serve", "run a project on its schedule", "ebpipe.toml").add_argument(
         "config", **config
@@ -85,9 +89,10 @@ def build_parser() -> argparse.ArgumentParser:
     score = command(
         "score", "stored:score", "apply a stored prior to new rows", "new.csv claims --out scored.csv"
     )
-    score.add_argument("file")
+    score.add_argument("file", help=FILE_HELP)
     score.add_argument("analysis", nargs="?", help="may be left out if the warehouse has only one")
     score.add_argument("--out", **out)
+    _add_reading_options(score)
 
     command("status", "upkeep:status", "show each analysis's last run, age and validation", "")
 
@@ -111,7 +116,22 @@ def build_parser() -> argparse.ArgumentParser:
     prune.add_argument(
         "--keep", type=int, default=10, metavar="N", help="fits to keep of each analysis; default: 10"
     )
+
+    drop = command("drop", "upkeep:drop", "retire an analysis; its history stays until a prune", "claims")
+    drop.add_argument("name", metavar="NAME")
     return parser
+
+
+def _add_reading_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("reading the file, where a guess must be overruled").add_argument
+    add("--sheet", metavar="NAME", help="a sheet's name or number; or which table, in a file of several")
+    add("--header", metavar="LINE", help="the header's line, from 1; 0 if there is none")
+    add("--missing", nargs="+", action="extend", metavar="MARK", help="marks that stand for a missing number")
+    add("--encoding", metavar="NAME", help="such as windows-1250")
+    add("--separator", metavar="MARK", help="such as ';' or tab")
+    add("--decimal", metavar="MARK", help="'.' or ','")
+    add("--wide", nargs="*", metavar="COLUMN", help="stack all but the label columns, which it may name")
+    add("--totals", metavar="true|false", help="whether to leave out rows that are sums of others")
 
 
 def _absolute(path: str) -> Path:

@@ -7,10 +7,12 @@ import polars as pl
 
 from ebpipe.analysis.scoring import Scorer
 from ebpipe.cli.console import aligned, progress, say
-from ebpipe.cli.runs import check_out
+from ebpipe.cli.fit import reading_options
+from ebpipe.cli.outputs import check_json, check_out, write_json, write_rows
 from ebpipe.cli.summary import tally
 from ebpipe.core.errors import require
-from ebpipe.files.write import csv_text, write_table
+from ebpipe.files.read import spooled
+from ebpipe.files.write import csv_text
 from ebpipe.pipeline.recheck import recheck
 from ebpipe.validation.bridge import HOW_TO_GET_R, r_available
 from ebpipe.warehouse.database import Warehouse, reading
@@ -18,16 +20,18 @@ from ebpipe.warehouse.stored import find_analysis, published_names, stored_view
 
 
 def score(arguments: Namespace) -> None:
-    check_out(arguments.out, arguments.file)
+    options = reading_options(arguments)
     with reading(Warehouse(arguments.warehouse)) as connection:
         name = find_analysis(connection, arguments.analysis)
         models = stored_view(connection, "scorers", name)["model"]
     require(len(models), f"'{name}' has no numeric prior to apply to new rows. Use `ebpipe fit` on them.")
-    rows = Scorer.from_json(models.item()).score(arguments.file)
+    with spooled(arguments.file) as source, progress(debug=arguments.debug):  # which shows the reader's notes
+        sources = check_out(arguments.out, source)
+        rows = Scorer.from_json(models.item()).score(source, options)
     for reason, n in rows.filter(pl.col("row_status") != "ok")["row_status"].value_counts(sort=True).rows():
         say(f"{n:,} of {len(rows):,} rows set aside: {reason}.")
     if arguments.out:
-        write_table(rows.lazy(), arguments.out)
+        write_rows(rows.lazy(), arguments.out, sources)
         say(f"Rows: {arguments.out}")
     else:
         sys.stdout.write(csv_text(rows))
@@ -35,7 +39,9 @@ def score(arguments: Namespace) -> None:
 
 def validate(arguments: Namespace) -> int:
     require(r_available(), f"R is not installed. To get it, {HOW_TO_GET_R}.")
-    warehouse = Warehouse(arguments.warehouse)
+    warehouse, to_stdout = Warehouse(arguments.warehouse), str(arguments.json) in ("-", "/dev/stdout")
+    if arguments.json and not to_stdout:
+        check_json(arguments.json)
     with reading(warehouse) as connection, progress(debug=arguments.debug):
         names = [find_analysis(connection, name) for name in arguments.analyses] or published_names(
             connection
@@ -49,10 +55,9 @@ def validate(arguments: Namespace) -> int:
     table = aligned(
         ["analysis", "checks against R"], [[name, tally(c["status"])] for name, c in checks.items()]
     )
-    to_stdout = str(arguments.json) == "-"
     print(text if to_stdout else table)
     if arguments.json and not to_stdout:
-        arguments.json.write_text(text, encoding="utf-8")
+        write_json(text, arguments.json, [warehouse.database])
     wrong = every.filter(pl.col("status").is_in(["fail", "r_failed"]))
     if len(wrong):
         shown = wrong.select(

@@ -1,19 +1,34 @@
 """What a run tells the person who started it."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Iterable
 
 from duckdb import DuckDBPyConnection as Connection
 
-from ebpipe.cli.console import aligned, say
-from ebpipe.pipeline.analyse import Outcome
-from ebpipe.pipeline.run import Run
+from ebpipe.cli.console import aligned, say, say_excerpt
+from ebpipe.pipeline.outcome import Outcome, Run
 from ebpipe.validation.bridge import HOW_TO_GET_R, r_available
 from ebpipe.warehouse.quoting import identifier, literal
 
 SHOWN = 24
 VERDICTS = {"fail": "FAILED", "r_failed": "failed in R", "not_run": "not run"}
+REPLACED = """
+    select outcome, run_id, method, n_rows, (
+        select list(distinct source order by source)
+        from history.loads
+        where dataset = earlier.dataset and path in (
+            select unnest(arg_max(loaded_paths, run_id))
+            from history.datasets
+            where dataset = earlier.dataset and run_id <= earlier.run_id
+        )
+    )
+    from history.analyses as earlier
+    where analysis = ? and outcome in ('published', 'dropped')
+    order by run_id desc
+    limit 1 offset 1
+"""
 
 
 def show_fit(connection: Connection, outcome: Outcome) -> None:
@@ -44,6 +59,8 @@ def show_fit(connection: Connection, outcome: Outcome) -> None:
     say(f"Checks against R: {verdict(connection, name)}.")
     _say_if_no_r()
     say(f"Stored as results.{name if name.isidentifier() else identifier(name)}.")
+    if outcome.kind == "published" and (replaced := _replaced(connection, name)):
+        say(f"This replaces {replaced}, which stays in history. To keep both, give one a --name.")
 
 
 def show_run(connection: Connection, run: Run) -> None:
@@ -61,10 +78,16 @@ def show_run(connection: Connection, run: Run) -> None:
         for o in run.outcomes
     ]
     print(aligned(["analysis", "method", "units", "outcome", "checks against R"], rows))
+    for dataset, notes in run.notes.items():
+        for note in notes:
+            say(f"{dataset}: {note}")
     for outcome in run.outcomes:
-        lines = warnings(connection, outcome.name, notes=False) if outcome.kind == "published" else []
-        for line in [outcome.message] if outcome.kind in ("failed", "rejected") else lines:
+        for line in _remarks(connection, outcome):
             say(f"{outcome.name}: {line}")
+        say_excerpt(outcome.excerpt)
+    if held := [outcome.name for outcome in run.outcomes if outcome.kind == "held" and not outcome.upstream]:
+        flags = " ".join(f"--accept {shlex.quote(name)}" for name in held)
+        say(f"What is held was not published. If the change is real, run again with {flags}")
     _say_if_no_r(skipped=sum(outcome.kind == "skipped" for outcome in run.outcomes))
     if run.report:
         say(f"Report: {run.report}")
@@ -91,6 +114,7 @@ def warnings(connection: Connection, name: str, *, notes: bool = True) -> list[s
     this = f"where analysis = {literal(name)}"
     ((total, set_aside),) = connection.execute(f"select n_rows, set_aside from analyses {this}").fetchall()
     lines = [f"{n:,} of {total:,} rows set aside: {reason}." for reason, n in json.loads(set_aside).items()]
+    lines += _table_notes(connection, name)
     remarks = connection.execute(
         f"select status, note, count(*), min(segment) from fits {this} and note is not null "
         "group by status, note order by status = 'ok', count(*) desc limit 5"
@@ -101,6 +125,29 @@ def warnings(connection: Connection, name: str, *, notes: bool = True) -> list[s
         if notes or status != "ok":
             lines.append(f"{note} ({label})" if label else note)
     return lines
+
+
+def _remarks(connection: Connection, outcome: Outcome) -> list[str]:
+    if outcome.is_failure:
+        return [str(outcome.message)]
+    if outcome.kind == "published":
+        return [*filter(None, [outcome.message]), *warnings(connection, outcome.name, notes=False)]
+    return _table_notes(connection, outcome.name) if outcome.kind == "unchanged" else []
+
+
+def _table_notes(connection: Connection, name: str) -> list[str]:
+    ((notes,),) = connection.execute("select notes from analyses where analysis = ?", [name]).fetchall()
+    return notes or []
+
+
+def _replaced(connection: Connection, name: str) -> str | None:
+    """The fit that was published under this name until now."""
+    row = connection.execute(REPLACED, [name]).fetchone()
+    if not (row and row[0] == "published"):
+        return None
+    _, run_id, method, n_rows, sources = row
+    origin = f" of {sources[0]}{f' and {len(sources) - 1:,} more' if sources[1:] else ''}" if sources else ""
+    return f"run {run_id}'s {method} on {n_rows:,} rows{origin}"
 
 
 def _say_if_no_r(skipped: int = 0) -> None:

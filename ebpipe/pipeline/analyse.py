@@ -2,8 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -11,17 +10,17 @@ from ebpipe.analysis.fitting import fit_each
 from ebpipe.analysis.observations import REPEATS
 from ebpipe.analysis.result import FitSegments, Result, fit_observed
 from ebpipe.analysis.spec import Spec
-from ebpipe.pipeline.ingest import Table
+from ebpipe.pipeline.outcome import Outcome
 from ebpipe.pipeline.project import Analysis, Operation
 from ebpipe.pipeline.provenance import FITTING_CODE, code_hash, hash_of
+from ebpipe.pipeline.tables import Table
 from ebpipe.validation import validate as validation
 from ebpipe.validation.bridge import r_available
 from ebpipe.warehouse.database import Warehouse, connect
-from ebpipe.warehouse.ledger import Records
 from ebpipe.warehouse.quoting import identifier, read_parquet
 from ebpipe.warehouse.views import SQL
 
-Kind = Literal["published", "unchanged", "rejected", "failed", "skipped"]
+NO_PACKAGE = "there is no package called"  # R's words
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,12 @@ class Job:
     analysis: Analysis
     table: Table
     operation: Operation
+    query: str | None = None  # the analysis's own, or the one that its data set puts to a database
+    is_accepted: bool = False  # whatever the gate says
+
+    @property
+    def n_rows(self) -> int:
+        return self.table.scan(self.warehouse).select(pl.len()).collect().item()
 
     @property
     def spec(self) -> Spec:
@@ -42,23 +47,10 @@ class Job:
     @property
     def fingerprint(self) -> str:
         spec, checked = self.analysis.spec, self.operation.validate and r_available()
-        return hash_of(self.table.paths, spec.method.name, spec.arguments, checked, code_hash(*FITTING_CODE))
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What became of an analysis. One that R disagrees with is rejected: kept in history, not published."""
-
-    name: str
-    kind: Kind
-    message: str | None = None
-    details: dict[str, Any] = field(default_factory=dict)  # more columns of history.analyses
-    records: Records = field(default_factory=dict)
-    bad_input: bool = False
-
-    @property
-    def is_failure(self) -> bool:
-        return self.kind in ("failed", "rejected")
+        expect = self.analysis.expect  # so that a new limit is tried on an unchanged input too
+        limits = [expect.min_rows, expect.max_set_aside] if expect else [None, None]
+        fit = (spec.method.name, spec.arguments, self.query, code_hash(*FITTING_CODE))
+        return hash_of(self.table.paths, *fit, checked, limits)
 
 
 def aggregate(job: Job) -> pl.DataFrame:
@@ -111,10 +103,13 @@ def stage(job: Job, result: Result, checks: pl.DataFrame) -> Outcome:
 
     failures = checks.filter(status="fail")
     unfinished = checks.filter(status="r_failed", reference=f"{result.spec.method.name}.R")
+    lacks_package = checks.filter(status="not_run")["note"].str.contains(NO_PACKAGE).any()
+    is_settled = unfinished.is_empty() and not lacks_package
     details = {
-        "n_rows": result.table.select(pl.len()).collect().item(),
+        "n_rows": job.n_rows,
         "set_aside": json.dumps(result.observations.set_aside),
-        "fingerprint": None if len(unfinished) else job.fingerprint,  # so that the next run asks R again
+        "fingerprint": job.fingerprint if is_settled else None,  # with none, the next run asks R again
+        "notes": result.notes or None,
     }
     named = {
         table: frame.with_columns(analysis=pl.lit(job.name)) for table, frame in records.items() if len(frame)

@@ -2,141 +2,216 @@
 
 import os
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import polars as pl
 
 from ebpipe.core.errors import InputError, require
+from ebpipe.files.databases import copy_from_database, shown
+from ebpipe.files.options import ReadOptions
 from ebpipe.files.read import combine, copy_to_parquet, find_files
-from ebpipe.pipeline.project import Dataset
+from ebpipe.pipeline.project import Project
 from ebpipe.pipeline.provenance import code_hash, file_hash, hash_of, now
+from ebpipe.pipeline.tables import Table, draft_in, name_by_content, newest, scan
 from ebpipe.validation.datasets import r_table
-from ebpipe.warehouse.database import Warehouse, connect
+from ebpipe.warehouse.database import Warehouse
+from ebpipe.warehouse.files import is_part_of_a_warehouse
 from ebpipe.warehouse.ledger import Records, State, locate
-from ebpipe.warehouse.quoting import literal
-from ebpipe.warehouse.views import define_raw
+from ebpipe.warehouse.modes import restrict
 
 SETTLED_SECONDS = 2  # some file systems tell no shorter times apart
+
+Load = dict[str, Any]  # a row of history.loads, with the `stamp` and `modified_at` of a file
+Notes = Mapping[str, list[str]]  # the reader's, by the path of each earlier load
 
 
 class SourceChanged(OSError):
     """A file changed while it was being read. Worth another try."""
 
 
-@dataclass(frozen=True)
-class Table:
-    """Rows in the warehouse: Parquet files of one layout, by their paths within it."""
-
-    paths: list[str]
-    input_hash: str
-    records: Records = field(default_factory=dict)
-
-    def files(self, warehouse: Warehouse) -> list[Path]:
-        return [locate(warehouse, path) for path in self.paths]
-
-    def scan(self, warehouse: Warehouse) -> pl.LazyFrame:
-        return _scan(*self.files(warehouse))
-
-
-def ingest(warehouse: Warehouse, state: State, name: str, dataset: Dataset, folder: Path) -> Table:
-    if dataset.r:
-        draft = _draft(warehouse)
-        r_table(dataset.r, folder).write_parquet(draft)
-        loads = [_name_by_content(warehouse, draft) | {"source": dataset.r}]
+def ingest(warehouse: Warehouse, state: State, notes: Notes, project: Project, name: str) -> Table:
+    dataset = project.datasets[name]
+    if dataset.path:
+        pattern = project.folder / Path(dataset.path).expanduser()
+        with _without_folders(pattern, project.folder):
+            loads = [_load_file(warehouse, state, notes, project, name, s) for s in _sources(pattern)]
     else:
-        sources = find_files(folder / Path(str(dataset.path)).expanduser())
-        loads = [_load(warehouse, source, state.stamps) for source in sources]
+        loads = [_fetch(warehouse, project, name)]
     loaded_paths = [load["path"] for load in loads]
     is_same = loaded_paths == state.loaded_paths.get(name)
     is_same = is_same and all((warehouse.root / path).exists() for path in state.datasets[name])
     paths = state.datasets[name] if is_same else _one_layout(warehouse, loaded_paths)
+    if is_merged := paths != loaded_paths:
+        restrict(locate(warehouse, paths[0]), [locate(warehouse, path) for path in loaded_paths])
     input_hash = loads[0]["sha256"] if len(loads) == 1 else hash_of(*(load["sha256"] for load in loads))
 
-    records = {}
-    if new := [load for load in loads if (name, load["path"]) not in state.loaded]:
-        rows = [_scan(locate(warehouse, load["path"])).select(pl.len()).collect().item() for load in new]
-        records["loads"] = (
-            pl.DataFrame(new)
-            .drop("stamp", strict=False)
-            .with_columns(dataset=pl.lit(name), n_rows=pl.Series(rows), loaded_at=now())
-        )
-    if fresh := [load for load in loads if load.get("stamp") and load["stamp"] not in state.stamps]:
-        records["stamps"] = pl.DataFrame(fresh).select("source", "stamp", "sha256")
+    records = dict(_load_records(warehouse, state, name, loads))
     if not is_same:
         row = {"dataset": name, "input_hash": input_hash, "paths": paths, "loaded_paths": loaded_paths}
         records["datasets"] = pl.DataFrame([row])
-    return Table(paths, input_hash, records)
+    return Table(
+        paths,
+        input_hash,
+        records,
+        newest(load.get("modified_at") for load in loads),
+        _gathered_notes(loads),
+        _lacking(warehouse, loads) if is_merged else {},
+    )
 
 
-def run_query(warehouse: Warehouse, query: str, datasets: Mapping[str, list[str]], folder: Path) -> Table:
-    """A select over `raw`, as a table. It runs every time, as it may depend on the date."""
-    draft = _draft(warehouse)
-    with connect(warehouse.scratch) as connection:
-        # One thread gives the same order and rounding each time, so an unchanged answer keeps its hash.
-        connection.execute(f"set threads = 1; set file_search_path = {literal(folder)}; create schema raw")
-        for name, paths in datasets.items():
-            define_raw(connection, name, [locate(warehouse, path) for path in paths])
-        try:
-            kinds = [statement.type for statement in connection.extract_statements(query)]
-            require(kinds == [duckdb.StatementType.SELECT], "query must be one select statement.")
-            connection.sql(query).write_parquet(str(draft))
-        except (duckdb.ProgrammingError, duckdb.DataError) as error:
-            raise InputError(f"The query failed: {error}") from None
-    load = _name_by_content(warehouse, draft)
-    return Table([load["path"]], load["sha256"])
+def parts_of(source: Path) -> list[Path]:
+    return sorted(source.rglob("*.parquet")) if source.is_dir() else [source]
 
 
-def _load(warehouse: Warehouse, source: Path, known: Mapping[str, str]) -> dict[str, Any]:
-    stamp, stat = _stamp(source), source.stat()
-    is_settled = time.time() - max(stat.st_mtime, stat.st_ctime) > SETTLED_SECONDS
-    content = known.get(stamp) or file_hash(source)
-    path = f"data/raw/{hash_of(content, source.suffixes[-2:], code_hash('files'))[:32]}.parquet"
-    draft = _draft(warehouse)
+def source_name(path: Path, folder: Path) -> str:
+    """A file as the ledger names it: from the project's folder or, if it lies outside, from its own."""
+    return str(path.relative_to(folder) if path.is_relative_to(folder) else Path(path.parent.name, path.name))
+
+
+def _sources(pattern: Path) -> list[Path]:
+    """A glob that reaches into a warehouse must not take ebpipe's own copies for new rows."""
+    found = [path for path in find_files(pattern) if path == pattern or not is_part_of_a_warehouse(path)]
+    require(found, f"No file matches '{pattern}', but for a warehouse's own.")
+    return found
+
+
+def _load_file(
+    warehouse: Warehouse, state: State, notes: Notes, project: Project, name: str, source: Path
+) -> Load:
+    stamp, parts = _stamp(source), parts_of(source)
+    stats = [part.stat() for part in parts]
+    is_settled = time.time() - max(max(stat.st_mtime, stat.st_ctime) for stat in stats) > SETTLED_SECONDS
+    content = state.stamps.get(stamp) or _content_hash(source)
+    options, (numbers, labels) = project.datasets[name].options, project.role_columns(name)
+    key = hash_of(content, source.suffixes[-2:], astuple(options), numbers, labels, code_hash("files"))
+    path, draft = f"data/raw/{key[:32]}.parquet", draft_in(warehouse)
     try:
-        if not locate(warehouse, path).exists():
-            copy_to_parquet(source, draft)
+        if path in notes and locate(warehouse, path).exists():
+            remarks = notes[path]
+        else:
+            remarks = copy_to_parquet(source, draft, options, numbers=numbers, labels=labels)
     finally:  # also in place of a complaint about a file that was caught half written
         if _stamp(source) != stamp:
-            raise SourceChanged(f"'{source}' changed while it was being read.")
-    if draft.exists():
+            raise SourceChanged(f"'{source.name}' changed while it was being read.")
+    if draft.exists() and not locate(warehouse, path).exists():
         draft.replace(locate(warehouse, path))
-    load = {"source": str(source), "sha256": content, "n_bytes": stat.st_size, "path": path}
-    return load | {"stamp": stamp if is_settled else ""}
+    restrict(locate(warehouse, path), parts)
+    return {
+        "source": source_name(source, project.folder),
+        "sha256": content,
+        "n_bytes": sum(stat.st_size for stat in stats),
+        "path": path,
+        "notes": remarks,
+        "stamp": stamp if is_settled else "",
+        "modified_at": max(stat.st_mtime for stat in stats),
+    }
+
+
+def _fetch(warehouse: Warehouse, project: Project, name: str) -> Load:
+    """From R or a database. Only reading it all can tell whether it has changed."""
+    dataset, draft, files = project.datasets[name], draft_in(warehouse), []
+    if database := dataset.database:
+        copy_from_database(
+            database,
+            draft,
+            table=dataset.table,
+            query=dataset.query,
+            folder=project.folder,
+            timezone=project.operation.timezone,
+            timeout=dataset.timeout,
+        )
+        file = project.folder / Path(database).expanduser()
+        # What was last written may be in the log alone.
+        files = [path for end in ("", "-wal", ".wal") if (path := Path(f"{file}{end}")).is_file()]
+    else:
+        r_table(str(dataset.r), project.folder).write_parquet(draft)
+    notes, (numbers, labels) = [], project.role_columns(name)
+    texts = {column.casefold() for column, kind in scan(draft).collect_schema().items() if kind == pl.String}
+    if dataset.options != ReadOptions() or texts.intersection(map(str.casefold, numbers)):
+        fetched = draft.rename(draft.with_suffix(".parquet"))
+        notes = copy_to_parquet(fetched, draft, dataset.options, numbers=numbers, labels=labels)
+    load = name_by_content(warehouse, draft)
+    restrict(locate(warehouse, load["path"]), files or filter(None, [project.config]))
+    return load | {
+        "source": shown(database) if database else dataset.r,
+        "notes": notes,
+        "modified_at": newest(stat.st_mtime for stat in map(Path.stat, files) if stat.st_size),
+    }
+
+
+def _load_records(warehouse: Warehouse, state: State, name: str, loads: Sequence[Load]) -> Records:
+    records = {}
+    if new := [load for load in loads if (name, load["path"]) not in state.loaded]:
+        rows = [scan(locate(warehouse, load["path"])).select(pl.len()).collect().item() for load in new]
+        records["loads"] = (
+            pl.DataFrame(new, schema_overrides={"notes": pl.List(pl.String)})
+            .drop("stamp", "modified_at", strict=False)
+            .with_columns(dataset=pl.lit(name), n_rows=pl.Series(rows), loaded_at=now())
+        )
+    if fresh := [load for load in loads if load.get("stamp") and load["stamp"] not in state.stamps]:
+        records["stamps"] = pl.DataFrame(fresh, ["source", "stamp", "sha256"])
+    return records
+
+
+def _gathered_notes(loads: Sequence[Load]) -> list[str]:
+    """Each note once. Under a glob, with the files that it is about."""
+    about: dict[str, list[str]] = {}
+    for load in loads:
+        for note in load["notes"]:
+            about.setdefault(note, []).append(load["source"])
+    if len(loads) == 1:
+        return list(about)
+    return [
+        f"{first}{f' and {len(rest):,} more' if rest else ''}: {note}"
+        for note, (first, *rest) in about.items()
+    ]
+
+
+def _lacking(warehouse: Warehouse, loads: Sequence[Load]) -> dict[str, str]:
+    columns = [
+        (load["source"], set(map(str.casefold, scan(locate(warehouse, load["path"])).collect_schema())))
+        for load in loads
+    ]
+    every = set().union(*(names for _, names in columns))
+    return {column: source for source, names in reversed(columns) for column in every - names}
 
 
 def _one_layout(warehouse: Warehouse, paths: list[str]) -> list[str]:
     """The same files or, where their columns differ, one file that holds them all."""
-    parts = [_scan(locate(warehouse, path)) for path in paths]
+    parts = [scan(locate(warehouse, path)) for path in paths]
     if all(part.collect_schema() == parts[0].collect_schema() for part in parts[1:]):
         return paths
     path = f"data/raw/{hash_of(*paths)[:32]}.parquet"
     if not locate(warehouse, path).exists():
-        combine(parts).sink_parquet(draft := _draft(warehouse))
+        combine(parts).sink_parquet(draft := draft_in(warehouse))
         draft.replace(locate(warehouse, path))
     return [path]
 
 
-def _name_by_content(warehouse: Warehouse, draft: Path) -> dict[str, Any]:
-    content, size = file_hash(draft), draft.stat().st_size
-    path = f"data/raw/{content[:32]}.parquet"
-    if not locate(warehouse, path).exists():
-        draft.replace(locate(warehouse, path))
-    return {"sha256": content, "n_bytes": size, "path": path}
+def _content_hash(source: Path) -> str:
+    """A partition's folder names a column's value, so it counts as content."""
+    if not source.is_dir():
+        return file_hash(source)
+    return hash_of([(str(part.relative_to(source)), file_hash(part)) for part in parts_of(source)])
 
 
-def _stamp(path: Path) -> str:
+def _stamp(source: Path) -> str:
     """What any write changes, even one that puts the size and the modification time back."""
-    stat = path.stat()
-    return hash_of(str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)[:32]
+    stats = {str(part): part.stat() for part in parts_of(source)}
+    return hash_of({n: (s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for n, s in stats.items()})[:32]
 
 
-def _draft(warehouse: Warehouse) -> Path:
-    return warehouse.scratch / f"{os.urandom(8).hex()}.draft"
-
-
-def _scan(*files: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(list(files), glob=False, hive_partitioning=False)
+@contextmanager
+def _without_folders(pattern: Path, folder: Path) -> Iterator[None]:
+    """An error names a source as the ledger does, and never by its absolute path."""
+    above = str(pattern).removesuffix(source_name(pattern, folder))
+    try:
+        yield
+    except (InputError, OSError) as error:
+        if above != os.sep:
+            error.args = tuple(a.replace(above, "") if isinstance(a, str) else a for a in error.args)
+        raise

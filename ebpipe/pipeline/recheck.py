@@ -10,8 +10,8 @@ from duckdb import DuckDBPyConnection as Connection
 
 from ebpipe.analysis.spec import Spec
 from ebpipe.pipeline.analyse import Job, aggregate, estimate
-from ebpipe.pipeline.ingest import Table
 from ebpipe.pipeline.project import Analysis, Operation
+from ebpipe.pipeline.tables import Table
 from ebpipe.validation.validate import validate
 from ebpipe.validation.verdicts import SCHEMA, judge
 from ebpipe.warehouse.database import Warehouse

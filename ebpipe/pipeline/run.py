@@ -1,210 +1,199 @@
-"""A run: every data set, then every analysis, then one publication."""
+"""A run: every data set, then every analysis after those that it reads, then one publication."""
 
 import json
-import logging
-import re
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import datetime
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from ebpipe.analysis.result import Result
-from ebpipe.core.errors import InputError
-from ebpipe.pipeline import analyse
-from ebpipe.pipeline.analyse import Job, Outcome
-from ebpipe.pipeline.ingest import Table, ingest, run_query
-from ebpipe.pipeline.project import Analysis, Project
+from ebpipe.core.errors import unknown
+from ebpipe.pipeline.analyse import Job
+from ebpipe.pipeline.ingest import Notes
+from ebpipe.pipeline.outcome import Outcome, Run, attempt, log
+from ebpipe.pipeline.plan import Planner
+from ebpipe.pipeline.project import Project
 from ebpipe.pipeline.provenance import now, versions
+from ebpipe.pipeline.start import in_ledger, project_key
+from ebpipe.pipeline.steps import Each, Steps, run_job
+from ebpipe.pipeline.tables import Table
 from ebpipe.validation.bridge import r_available
 from ebpipe.warehouse import ledger
-from ebpipe.warehouse.database import Warehouse, locked
-
-log = logging.getLogger("ebpipe")
+from ebpipe.warehouse.database import Warehouse, locked, reading
 
 
-def write_report(warehouse: Warehouse) -> Path:
-    from ebpipe.report import page  # here, as it loads the plotting library
-
-    return page.write_report(warehouse)
-
-
-@dataclass(frozen=True)
-class Steps:
-    """The steps as plain functions. The flow swaps each for a Prefect task."""
-
-    ingest: Callable[..., Table] = ingest
-    query: Callable[..., Table] = run_query
-    aggregate: Callable[[Job], pl.DataFrame] = analyse.aggregate
-    estimate: Callable[[Job, pl.DataFrame], Result] = analyse.estimate
-    validate: Callable[[Job, Result], pl.DataFrame] = analyse.validate
-    stage: Callable[[Job, Result, pl.DataFrame], Outcome] = analyse.stage
-    publish: Callable[..., None] = ledger.publish
-    report: Callable[[Warehouse], Path] = write_report
-    each: Callable[[Sequence[Job]], Iterable[Outcome]] | None = None  # runs the jobs elsewhere
-
-
-@dataclass(frozen=True)
-class Run:
-    run_id: int
-    outcomes: Sequence[Outcome]
-    report: Path | None = None
-
-    @property
-    def failed(self) -> bool:
-        return any(outcome.is_failure for outcome in self.outcomes)
-
-
-def run_project(project: Project, warehouse: Warehouse, command: str, steps: Steps | None = None) -> Run:
-    """Run a project once. One failing analysis does not stop the others."""
+def run_project(
+    project: Project,
+    warehouse: Warehouse,
+    command: str,
+    steps: Steps | None = None,
+    accept: Collection[str] = (),
+) -> Run:
+    """Run a project once. One failing analysis does not stop the others. `accept` overrules the gate."""
     steps = steps or Steps()
-    with locked(warehouse):
-        started = now()
+    with in_ledger(project, warehouse, command) as started_at, locked(warehouse):
         state = ledger.read_state(warehouse)
         project = _spelled_as_stored(project, state)
+        accepted = analyses_named(project, accept)
         with ledger.clean_scratch(warehouse):
-            sources = {name: _ingest(steps, project, warehouse, state, name) for name in project.datasets}
-            plans = {
-                name: _plan(steps, project, warehouse, state, sources, name) for name in project.analyses
+            notes = _stored_notes(warehouse)
+            sources = {
+                name: _ingest(steps, project, warehouse, state, notes, name) for name in project.datasets
             }
-            jobs = [plan for plan in plans.values() if isinstance(plan, Job)]
-            here = (outcome_of(job, partial(run_job, steps, job)) for job in jobs)
-            done = steps.each(jobs) if steps.each and jobs else here
-            fitted = {outcome.name: outcome for outcome in done}
-            run = Run(state.run_id, [fitted[n] if isinstance(p, Job) else p for n, p in plans.items()])
-            # A one-off fit that fails leaves no trace. A project's failures are history that `status` shows.
-            if command == "fit" and run.outcomes[0].kind == "failed":
+            tables = {name: source for name, source in sources.items() if isinstance(source, Table)}
+            outcomes, jobs = _analyse(Planner(steps, project, warehouse, state, sources, accepted))
+            run = Run(state.run_id, outcomes, {name: table.notes for name, table in tables.items()})
+            row = _run_row(run, command, started_at) | {"project": project_key(project.config, warehouse)}
+            if (
+                command == "fit" and outcomes[0].kind == "failed"
+            ):  # the published fit of that name is untouched
+                if warehouse.database.exists():
+                    row["message"] = f"The fit of '{outcomes[0].name}' failed: {outcomes[0].message}"
+                    steps.publish(warehouse, run.run_id, [{"runs": pl.DataFrame([row])}])
                 return run
-            records = [source.records for source in sources.values() if isinstance(source, Table)]
-            records += [_records(project.analyses[o.name], plans[o.name], o) for o in run.outcomes]
-            steps.publish(warehouse, run.run_id, [*records, _run_record(run, command, started)])
+            records = [table.records for table in tables.values()]
+            records += [_records(project, jobs.get(outcome.name), outcome) for outcome in outcomes]
+            steps.publish(warehouse, run.run_id, [*records, {"runs": pl.DataFrame([row])}])
         if command == "fit" and not project.operation.validate:
             return run
         return replace(run, report=_report(steps, warehouse, state, run))
 
 
-def run_job(steps: Steps, job: Job) -> Outcome:
-    log.info("Fitting %s", job.name)
-    started = time.perf_counter()
-    result = steps.estimate(job, steps.aggregate(job))
-    log.info("Checking %s", job.name)
-    checks = steps.validate(job, result)
-    log.info("Storing %s", job.name)
-    outcome = steps.stage(job, result, checks)
-    return replace(outcome, details=outcome.details | {"seconds": time.perf_counter() - started})
-
-
-def outcome_of(job: Job, work: Callable[[], Outcome]) -> Outcome:
-    try:
-        return work()
-    except (Exception, pl.exceptions.PanicException) as error:
-        return failure(job.name, error)
-
-
-def failure(name: str, error: BaseException) -> Outcome:
-    log.debug("%s failed", name, exc_info=error)
-    expected = isinstance(error, InputError | OSError)
-    message = str(error) if expected else f"{type(error).__name__}: {error}"
-    return Outcome(name, "failed", message, bad_input=isinstance(error, InputError))
+def analyses_named(project: Project, names: Iterable[str]) -> list[str]:
+    spelled = [_spelled(name, project.analyses) for name in names]
+    for name in set(spelled) - project.analyses.keys():
+        raise unknown("analysis", name, project.analyses)
+    return spelled
 
 
 def _ingest(
-    steps: Steps, project: Project, warehouse: Warehouse, state: ledger.State, name: str
+    steps: Steps, project: Project, warehouse: Warehouse, state: ledger.State, notes: Notes, name: str
 ) -> Table | Outcome:
-    dataset = project.datasets[name]
-    if dataset.r and not r_available():
+    if project.datasets[name].r and not r_available():
         return Outcome(name, "skipped", "Its data come from R, which is not installed.")
     log.info("Loading %s", name)
-    try:
-        return steps.ingest(warehouse, state, name, dataset, project.folder)
-    except Exception as error:
-        return failure(name, error)
+    return attempt(name, partial(steps.ingest, warehouse, state, notes, project, name))
 
 
-def _plan(
-    steps: Steps,
-    project: Project,
-    warehouse: Warehouse,
-    state: ledger.State,
-    sources: Mapping[str, Table | Outcome],
-    name: str,
-) -> Job | Outcome:
-    """The job that an analysis needs, or why it needs or gets none."""
-    analysis = project.analyses[name]
-    query = analysis.query or ""
-    text = query.replace('""', '"')
-    named = [n for n in sources if re.search(rf'raw"?\s*\.\s*"?{re.escape(n)}(?!\w)', text, re.IGNORECASE)]
-    for needed in [analysis.dataset] if analysis.dataset else named:
-        if isinstance(source := sources[needed], Outcome):
-            return replace(source, name=name)
-    tables = {dataset: source for dataset, source in sources.items() if isinstance(source, Table)}
-    try:
-        paths = {dataset: table.paths for dataset, table in tables.items()}
-        table = tables.get(analysis.dataset or "") or steps.query(warehouse, query, paths, project.folder)
-    except Exception as error:
-        return failure(name, error)
-    job = Job(warehouse, state.run_id, name, analysis, replace(table, records={}), project.operation)
-    return Outcome(name, "unchanged") if job.fingerprint == state.fingerprints.get(name) else job
+def _analyse(planner: Planner) -> tuple[list[Outcome], dict[str, Job]]:
+    project = planner.project
+    read = {other for name in project.analyses for other in project.upstream_of(name)}
+    outcomes: dict[str, Outcome] = {}
+    jobs: dict[str, Job] = {}
+    results: dict[str, Table | Outcome] = {}
+
+    def plan(name: str) -> Outcome | None:
+        if isinstance(job := planner.job(name, results), Outcome):
+            return job
+        jobs[name] = job
+        return planner.without_fitting(job)
+
+    with _workers(planner.steps) as each:
+        for wave in project.waves():
+            outcomes |= {name: outcome for name in wave if (outcome := attempt(name, partial(plan, name)))}
+            if due := [jobs[name] for name in wave if name not in outcomes]:
+                outcomes |= {outcome.name: outcome for outcome in each(due)}
+            for name in read.intersection(wave):
+                is_good = outcomes[name].kind in ("published", "unchanged")
+                results[name] = _results(jobs[name], outcomes[name]) if is_good else outcomes[name]
+    return [outcomes[name] for name in project.analyses], jobs
 
 
-def _records(analysis: Analysis, plan: Job | Outcome, outcome: Outcome) -> ledger.Records:
+@contextmanager
+def _workers(steps: Steps) -> Iterator[Each]:
+    """A cluster starts when a job first needs it. If it cannot, each job fails with the reason."""
+    with ExitStack() as stack:
+
+        @cache
+        def cluster() -> Each | Outcome | None:
+            return steps.workers and attempt("Dask", lambda: stack.enter_context(steps.workers()))
+
+        def each(jobs: Sequence[Job]) -> Iterable[Outcome]:
+            if isinstance(there := cluster(), Outcome):
+                message = f"Dask could not be reached: {there.message}"
+                return [replace(there, name=job.name, message=message) for job in jobs]
+            return there(jobs) if there else [attempt(job.name, partial(run_job, steps, job)) for job in jobs]
+
+        yield each
+
+
+def _results(job: Job, outcome: Outcome) -> Table:
+    """This run's or, where nothing has changed, the published ones."""
+    if outcome.kind == "published":
+        paths = outcome.records["files"].filter(kind="results")["path"].to_list()
+    else:
+        query = "select path from history.files semi join main.analyses using (analysis, run_id) "
+        with reading(job.warehouse) as connection:
+            found = connection.execute(f"{query} where kind = 'results' and analysis = ?", [job.name])
+            paths = [path for (path,) in found.fetchall()]
+    return Table(paths, job.table.input_hash, modified_at=job.table.modified_at)
+
+
+def _stored_notes(warehouse: Warehouse) -> Notes:
+    if not warehouse.database.exists():
+        return {}
+    with reading(warehouse) as connection:
+        return dict(connection.execute("select path, coalesce(notes, []) from history.loads").fetchall())
+
+
+def _records(project: Project, job: Job | None, outcome: Outcome) -> ledger.Records:
+    analysis = project.analyses[outcome.name]
+    table = job.table if job and outcome.kind != "unchanged" else None
     row: dict[str, Any] = {
         "analysis": outcome.name,
         "outcome": outcome.kind,
         "message": outcome.message,
         "dataset": analysis.dataset,
-        "query": analysis.query,
+        "query": job.query if job else analysis.query,
         "method": analysis.spec.method.name,
         "arguments": json.dumps(analysis.spec.arguments),
         "seed": analysis.spec.settings.seed,
-        "input_hash": plan.table.input_hash if isinstance(plan, Job) else None,
-        "input_paths": plan.table.paths if isinstance(plan, Job) else None,
+        "input_hash": table and table.input_hash,
+        "input_paths": table and table.paths,
     }
     return {**outcome.records, "analyses": pl.DataFrame([row | outcome.details])}
 
 
-def _run_record(run: Run, command: str, started: object) -> ledger.Records:
+def _run_row(run: Run, command: str, started_at: datetime) -> dict[str, Any]:
     checks = [outcome.records["validations"] for outcome in run.outcomes if "validations" in outcome.records]
     row = {
         "command": command,
         "status": "failed" if run.failed else "ok",
-        "started_at": started,
+        "started_at": started_at,
         "finished_at": now(),
     }
-    return {
-        "runs": pl.DataFrame([row | versions(v for frame in checks for v in frame["versions"].drop_nulls())])
-    }
+    return row | versions(v for frame in checks for v in frame["versions"].drop_nulls())
 
 
 def _report(steps: Steps, warehouse: Warehouse, state: ledger.State, run: Run) -> Path | None:
-    existing = warehouse.reports / "report.html"
+    existing = warehouse.report
     is_quiet = all(outcome.kind in ("unchanged", "skipped") for outcome in run.outcomes)
     if is_quiet and existing.exists() and existing.stat().st_mtime >= state.quiet_since:
         return existing
     log.info("Writing the report")
-    try:
-        return steps.report(warehouse)
-    except Exception as error:  # the results are published, with or without it
-        log.warning("The report could not be written: %s", error)
-        log.debug("The report failed", exc_info=error)
+    written = attempt("The report", partial(steps.report, warehouse))
+    if isinstance(written, Outcome):  # the results are published, with or without it
+        log.warning("The report could not be written: %s", written.message)
         return None
+    return written
+
+
+def _spelled(name: str, known: Iterable[str]) -> str:
+    return next((spelling for spelling in known if spelling.casefold() == name.casefold()), name)
 
 
 def _spelled_as_stored(project: Project, state: ledger.State) -> Project:
     """SQL ignores case, so `Claims` goes on with the history of `claims`."""
-
-    def spelled(name: str, stored: Iterable[str]) -> str:
-        return next((known for known in stored if known.casefold() == name.casefold()), name)
-
     return replace(
         project,
-        datasets={spelled(name, state.datasets): dataset for name, dataset in project.datasets.items()},
+        datasets={_spelled(name, state.datasets): dataset for name, dataset in project.datasets.items()},
         analyses={
-            spelled(name, state.analyses): replace(
-                a, dataset=a.dataset and spelled(a.dataset, state.datasets)
+            _spelled(name, state.analyses): replace(
+                a, dataset=a.dataset and _spelled(a.dataset, state.datasets)
             )
             for name, a in project.analyses.items()
         },

@@ -24,8 +24,9 @@ from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit
 from ebpipe.core.segments import Segments
-from ebpipe.pipeline.analyse import Job, Outcome, estimate
-from ebpipe.pipeline.run import Steps, run_job
+from ebpipe.pipeline.analyse import Job, estimate
+from ebpipe.pipeline.outcome import FAULTS, Outcome, failure
+from ebpipe.pipeline.steps import Steps, run_job
 
 MOST_BATCHES = 32
 FEWEST_SEGMENTS = 4  # in a batch
@@ -68,7 +69,12 @@ def analyse(job: Job) -> Outcome:
         job.warehouse.scratch.is_dir(),
         f"A Dask worker cannot see '{job.warehouse.root}'. Workers need the warehouse at that same path.",
     )
-    return run_job(Steps(estimate=_estimate), job)
+    try:
+        return run_job(Steps(estimate=_estimate), job)
+    except OSError:  # to be tried again
+        raise
+    except FAULTS as error:  # Dask would log it, with any cell that it quotes
+        return failure(job.name, error)
 
 
 def fit_batch(spec: Spec, batch: Batch) -> list[Fit]:

@@ -107,11 +107,11 @@ def test_a_failed_analysis_fails_the_flow_run_and_is_not_retried(server, run_her
     def tasks():
         done = {"state": {"type": {"any_": ["COMPLETED", "FAILED"]}}, "flow_run_id": {"any_": [run["id"]]}}
         found = server.find("task_runs", task_runs=done)
-        return found if len(found) == 8 else None
+        return found if len(found) == 9 else None
 
     assert {task["run_count"] for task in wait_for(tasks)} == {1}
     names = {task["name"].partition("-")[0] for task in tasks()}
-    assert names == {"ingest", "aggregate", "estimate", "validate", "stage", "publish", "report"}
+    assert names == {"ingest", "aggregate", "estimate", "gate", "validate", "stage", "publish", "report"}
 
 
 @pytest.mark.parametrize(("faults", "status"), [(2, 0), (3, 1)])
@@ -119,11 +119,11 @@ def test_a_failed_analysis_fails_the_flow_run_and_is_not_retried(server, run_her
 def test_a_passing_fault_is_retried_twice(run_here, tmp_path, monkeypatch, step, faults, status):
     function, calls = pkgutil.resolve_name(f"ebpipe.pipeline.{step}"), []
 
-    def flaky(*arguments):
+    def flaky(*arguments, **keywords):
         calls.append(arguments)
         if len(calls) <= faults:
             raise OSError(errno.ENOSPC, "No space left on device")
-        return function(*arguments)
+        return function(*arguments, **keywords)
 
     monkeypatch.setattr(f"ebpipe.pipeline.{step}", flaky)
     folder = Folder.make(tmp_path)
@@ -181,7 +181,8 @@ def test_a_stopped_run_leaves_neither_its_server_nor_r(server, tmp_path, number)
     assert len(family) == 2
     wait_for(lambda: not any(map(is_alive, family)), 30 if number == signal.SIGKILL else 0)
     assert process.returncode == (130 if number == signal.SIGTERM else -number)
-    assert not folder.warehouse.database.exists()
+    assert folder.one("select status from runs") == ("interrupted" if number == signal.SIGTERM else "killed")
+    assert folder.rows("select outcome, run_id from status") == [("failed", None)]
 
 
 SEGMENTED = """

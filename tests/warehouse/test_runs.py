@@ -26,7 +26,7 @@ def folder(tmp_path):
 def calls_to(monkeypatch, name):
     """The names of the files that a function of `ingest` is given."""
     seen, function = [], getattr(ingest, name)
-    monkeypatch.setattr(ingest, name, lambda path, *rest: seen.append(path.name) or function(path, *rest))
+    monkeypatch.setattr(ingest, name, lambda path, *a, **k: seen.append(path.name) or function(path, *a, **k))
     return seen
 
 
@@ -103,7 +103,7 @@ def test_a_file_that_changes_while_it_is_read_is_not_published(folder, monkeypat
     folder.write(50)
     copy = ingest.copy_to_parquet
     with monkeypatch.context() as patch:
-        patch.setattr(ingest, "copy_to_parquet", lambda *paths: (copy(*paths), folder.write(60)))
+        patch.setattr(ingest, "copy_to_parquet", lambda *a, **k: (copy(*a, **k), folder.write(60)))
         (outcome,) = folder.run().outcomes
     assert (outcome.kind, outcome.bad_input) == ("failed", False)
     assert "changed while it was being read" in outcome.message
@@ -174,14 +174,14 @@ def test_the_report_is_written_when_there_is_news_and_never_fails_a_run(folder, 
     report = folder.run().report
     assert report.exists()
     assert folder.run(report=broken).report == report
-    assert "no fonts" not in caplog.text
+    assert "could not be written" not in caplog.text
     folder.write(50)
     run = folder.run(report=broken)
     assert (run.failed, run.report) == (False, None)
-    assert "no fonts" in caplog.text
-    report.write_bytes(b"")
+    assert "could not be written: An unexpected RuntimeError" in caplog.text
+    report.write_text("<title>ebpipe report, an old one")
     os.utime(report, (0, 0))
-    assert folder.run().report.read_bytes()  # nothing changed, but the report is older than the last fit
+    assert "old" not in folder.run().report.read_text()  # nothing changed, but it was older than the last fit
 
 
 @pytest.mark.parametrize("name", ['a "b" c', "it's; drop schema raw cascade; --", "../ünï/{0}.*", "select"])
@@ -218,7 +218,7 @@ def test_a_name_in_another_case_goes_on_with_the_same_history(tmp_path):
     [
         ('shedule = "0 6 * * *"', "Did you mean 'schedule'"),
         ('schedule = "0 6 * * *"\ninterval = 5', "not both"),
-        ('timezone = "UTC"', "applies to a schedule"),
+        ('timezone = "Mars/Olympus"', "timezone takes a name"),
         ("interval = 0", "above 0"),
         ("r_timeout = inf", "at most"),
         ('dask = "yes"', "scheduler's address"),
