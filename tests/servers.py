@@ -2,11 +2,13 @@
 
 import os
 import pwd
+import select
 import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,3 +63,31 @@ def postgres():
             yield server
         finally:
             run("pg_ctl", "stop", "-m", "immediate")
+
+
+@contextmanager
+def cut_off(server, n_bytes):
+    """An address of the server at which each connection closes, with no word, after so many bytes."""
+
+    def relay(client, upstream):
+        left = n_bytes
+        while left > 0:
+            ready = select.select([client, upstream], [], [])[0][0]
+            if not (data := ready.recv(2**16)):
+                return
+            if ready is client:
+                upstream.sendall(data)
+            else:
+                client.sendall(data[:left])
+                left -= len(data)
+
+    def serve():
+        with suppress(OSError):
+            while True:
+                with listener.accept()[0] as client, socket.create_connection(place) as upstream:
+                    relay(client, upstream)
+
+    place = ("127.0.0.1", server.port)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield Server(listener.getsockname()[1]).address

@@ -171,3 +171,11 @@ def test_a_space_in_the_home_too_is_said_plainly(tmp_path):
     checkout = Checkout(tmp_path, "my projects", "my home")
     assert "has a space" in checkout.refusal()
     assert checkout.run(EBPIPE_ENV=str(tmp_path / "plain")).parent == tmp_path / "plain"
+
+
+def test_a_failed_conda_is_not_taken_for_an_environment(checkout):
+    (checkout.home / "fail-conda").touch()
+    checkout.refusal()
+    (checkout.home / "fail-conda").unlink()
+    checkout.run()
+    assert checkout.calls == ["conda", "conda", "install"]

@@ -9,8 +9,9 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
-from servers import PASSWORD, free_port
+from servers import PASSWORD, cut_off, free_port
 
 from ebpipe import InputError
 from ebpipe.files.databases import check_database, shown
@@ -158,6 +159,7 @@ def test_the_password_comes_by_libpqs_ways(server, fetch, monkeypatch, tmp_path)
         "postgresql+psycopg://:sesame@127.0.0.1",
         "postgresql://127.0.0.1/db?user=me&password=sesame",
         "postgresql://127.0.0.1/db?sslpass%77ord=sesame",
+        "postgresql:/me:sesame@127.0.0.1",
         "host=127.0.0.1 password = sesame",
         "mysql://me:sesame@127.0.0.1/db",
     ],
@@ -182,6 +184,23 @@ def test_a_server_that_is_down_or_mute_is_an_error(fetch):
         fetch(f"postgresql://127.0.0.1:{mute.getsockname()[1]}/db", table="claims", timeout=0.3)
 
 
+@pytest.mark.parametrize("n_bytes", [100, 20_000, 8_000_000])
+def test_a_connection_that_is_cut_gives_no_short_table(server, fetch, n_bytes):
+    with cut_off(server, n_bytes) as address, pytest.raises(ConnectionError):
+        fetch(address, query="select g, repeat('x', 100) from generate_series(1, 100000) g")
+
+
+def test_a_full_disk_ends_the_query(server, fetch, monkeypatch):
+    def full(*_):
+        backend_in_mid_read(server)
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(pq.ParquetWriter, "write_batch", full)
+    with pytest.raises(OSError, match="No space"):
+        fetch(server.address, query=STALLING)
+    assert server.sql("select count(*) from pg_stat_activity where wait_event = 'PgSleep'") == "0"
+
+
 def backend_in_mid_read(server):
     waiting = "select pid from pg_stat_activity where application_name = 'ebpipe' and wait_event = 'PgSleep'"
     for _ in range(600):
@@ -194,7 +213,7 @@ def backend_in_mid_read(server):
 @pytest.mark.parametrize("sent", [signal.SIGSTOP, signal.SIGINT, signal.SIGTERM])
 def test_a_server_that_hangs_or_stops_in_mid_read_gives_no_short_table(server, fetch, sent):
     with ThreadPoolExecutor(1) as thread:
-        reading = thread.submit(fetch, server.address, query=STALLING, timeout=3)
+        reading = thread.submit(fetch, server.address, query=STALLING, timeout=2)
         os.kill(pid := backend_in_mid_read(server), sent)
         try:
             with pytest.raises(TimeoutError if sent == signal.SIGSTOP else ConnectionError):

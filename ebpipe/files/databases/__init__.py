@@ -18,7 +18,7 @@ SECRET = re.compile(r"(password|passwd|pwd|secret|token|_key)\s*=", re.IGNORECAS
 def check_database(database: str | Path) -> None:
     """Refuse an address that holds a password, or that is of another kind. No message repeats it."""
     text = str(database)
-    _, is_address, rest = text.partition("://")
+    is_address, rest = "://" in text, text.split("://", 1)[-1]
     # A password may hold / ? or # unescaped, so any colon before an @ counts, but for the @ of ?user=me@site.
     login = re.sub(r"[?&]user=[^&]*", "", rest).rpartition("@")[0]
     require(
@@ -64,7 +64,7 @@ def copy_from_database(
 
     check_database(database)
     require(bool(table) != bool(query), "A database needs either a table or a query.")
-    require(timeout > 0, "timeout must be a number of seconds above 0.")
+    require(0 < timeout <= 1e9, "timeout must be a number of seconds, above 0 and at most 1e9.")
     if is_server := SERVER.match(str(database)):
         from ebpipe.files.databases import postgres
 

@@ -67,6 +67,7 @@ def _ahead(batches: Batches, stoppers: Sequence[Callable[[], object]], timeout: 
                 for batch in batches:
                     handed.put(batch)
                     if abandoned.is_set():
+                        stopping.join()  # it is using the connection
                         return
             handed.put(None)
         except BaseException as error:
@@ -77,16 +78,16 @@ def _ahead(batches: Batches, stoppers: Sequence[Callable[[], object]], timeout: 
             with suppress(Exception):  # the connection may have closed by now
                 stopper()
 
-    fetcher = threading.Thread(target=fetch, daemon=True)
+    fetcher, stopping = (threading.Thread(target=job, daemon=True) for job in (fetch, stop))
     fetcher.start()
     try:
         while isinstance(item := handed.get(timeout=timeout), pa.RecordBatch):
             yield item
     except BaseException as error:
+        stopping.start()
         abandoned.set()
         while not handed.empty():
             handed.get()
-        threading.Thread(target=stop, daemon=True).start()
         fetcher.join(1)
         if isinstance(error, queue.Empty):
             raise TimeoutError(
