@@ -65,3 +65,15 @@ def test_a_folder_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):
     assert machine.private_folder() == usual
     usual.chmod(0o777)
     assert machine.private_folder() != usual
+
+
+def test_a_user_with_no_name_gets_a_home(tmp_path):
+    code = """if True:
+        import os, pathlib, pwd
+        from ebpipe.core.machine import suit_libraries
+        del os.environ["HOME"]
+        pwd.getpwuid = {}.__getitem__
+        suit_libraries()
+        print(pathlib.Path.home())
+    """
+    assert Path(*python(code, HOME="", TMPDIR=str(tmp_path))).parent == tmp_path

@@ -38,7 +38,12 @@ def suit_libraries() -> None:
     if thread_count() < (os.cpu_count() or 1):
         for name in THREAD_SETTINGS:
             os.environ.setdefault(name, str(thread_count()))
-    if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111 - Path.home fails for an unknown user
-        for name, folder in {"MPLCONFIGDIR": "matplotlib", "PREFECT_HOME": "prefect"}.items():
-            if name not in os.environ:
-                os.environ[name] = str(private_folder() / folder)
+    try:
+        home = Path.home()
+    except RuntimeError:  # a container's user, with a number and no name
+        os.environ["HOME"] = str(home := private_folder())
+    if not os.access(home, os.W_OK):
+        # A folder that is there all the same may be mounted, or hold settings.
+        for name, usual in {"MPLCONFIGDIR": ".cache/matplotlib", "PREFECT_HOME": ".prefect"}.items():
+            if name not in os.environ and not os.path.isdir(home / usual):  # noqa: PTH112
+                os.environ[name] = str(private_folder() / Path(usual).name)

@@ -33,6 +33,8 @@ def tables_in(path: Path) -> list[Table]:
 def batches(request: Request) -> Batches:
     with _opened(Path(request.address), request.scratch) as connection:
         request.stoppers.append(connection.interrupt)
+        if request.table:  # or DuckDB would keep every block that it has read
+            connection.execute("set memory_limit = '512MB'")
         if request.timezone:
             connection.execute("set timezone = ?", [request.timezone])
         catalog = connection.execute("select current_database()").fetchall()[0][0]
@@ -92,6 +94,8 @@ def _explained(error: Exception, path: Path) -> Exception:
     said = str(error).replace(f"{path.parent}/", "").splitlines()[0].rstrip(".")
     if "Could not set lock" in said:
         return ConnectionError("another program has it open for writing.")
+    if "Out of Memory" in said:
+        return InputError("DuckDB ran out of memory. A `table` may use 512 MB, and a `query` all there is.")
     if "read-only" in said:
         return InputError(ONLY_READS)
     if isinstance(error, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException):
