@@ -186,7 +186,7 @@ def thousandth_run():
         run_project(project, warehouse, "fit")
     last, _ = _best([EBPIPE, "fit", "claims.csv", *FIT_COUNTS, "--no-validate"], folder, 5, change)
     note = f"{last / first - 1:+.0%} on the first, {first:.3g} s"
-    return Timing("the 1,000th small run on a warehouse", last, "within 20% of the first", note=note)
+    return Timing("the 1,000th small run on a warehouse", last, "within 10% of the first", note=note)
 
 
 JOBS = [

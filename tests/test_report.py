@@ -18,7 +18,7 @@ from ebpipe.pipeline import analyse
 from ebpipe.report import drawing, page
 from ebpipe.report.page import write_report
 from ebpipe.validation.verdicts import SCHEMA, judge
-from ebpipe.warehouse.database import locked
+from ebpipe.warehouse.database import locked, writing
 
 HOSTILE = '<script>document.title = "run"</script> $x^$ & 東京'
 
@@ -101,6 +101,23 @@ def test_rows_set_aside_and_boundary_fits_need_attention(tmp_path):
     assert "The fit is at a boundary." in opening
 
 
+def test_notes_on_the_input_are_shown_and_messages_lose_their_folders(tmp_path):
+    folder = Folder.make(tmp_path)
+    folder.run()
+    folder.run()
+    with locked(folder.warehouse), writing(folder.warehouse) as connection:
+        connection.execute("""
+            update history.loads set notes = ['Lines 1 to 2 are a title.'];
+            update history.analyses set notes = ['Two labels differ only in case.'] where run_id = 1;
+            update history.analyses set outcome = 'failed',
+                message = 'No ''/home/Ann Lee/a.csv'' in /srv/ann/in.'
+            where run_id = 2
+        """)
+    text = text_of(write_report(folder.warehouse))
+    assert "Lines 1 to 2 are a title. Two labels differ only in case." in text
+    assert "claims failed in run 2. No 'a.csv' in in." in text
+
+
 def test_an_unchanged_analysis_is_not_drawn_again(tmp_path, monkeypatch):
     drawn = []
     monkeypatch.setattr(drawing, "picture", lambda chart, study: (drawn.append(chart) or "data:,", ""))
@@ -113,7 +130,7 @@ def test_an_unchanged_analysis_is_not_drawn_again(tmp_path, monkeypatch):
     write_report(folder.warehouse)
     assert len(drawn) == once > 0
 
-    (kept,) = folder.warehouse.reports.rglob("*.json")
+    (kept,) = folder.warehouse.work.rglob("*.json")
     kept.write_text('{"name": ')
     write_report(folder.warehouse)
     assert len(drawn) == 2 * once
@@ -142,7 +159,7 @@ def test_figures_past_the_size_limit_are_left_out(tmp_path, monkeypatch):
     assert "Across 40 units" in text_of(path)
     with pytest.raises(InputError, match="Cannot write"):
         write_report(folder.warehouse, tmp_path / "new")
-    assert not list(tmp_path.glob(".*.tmp"))
+    assert not list(tmp_path.glob(".*"))
 
 
 @pytest.fixture(scope="module")

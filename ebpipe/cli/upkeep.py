@@ -4,8 +4,8 @@ import os
 from argparse import Namespace
 
 from ebpipe.cli.console import aligned, say
-from ebpipe.warehouse import export as exporting
 from ebpipe.warehouse.database import Warehouse, locked, reading
+from ebpipe.warehouse.starts import unfinished_run
 
 SCHEMAS = ("raw", "results", "curves", "changes", "history")
 UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
@@ -26,21 +26,28 @@ def status(arguments: Namespace) -> None:
     with reading(Warehouse(arguments.warehouse)) as connection:
         rows = connection.execute(
             "select analysis, method, n_rows, outcome, epoch(now()) - epoch(last_run_at), "
-            "epoch(now()) - epoch(fitted_at), checks_failed, checks_unfinished, checks_passed, message "
-            "from main.status"
+            "epoch(now()) - epoch(fitted_at), checks_failed, checks_unfinished, checks_passed, message, "
+            "left_project from main.status"
         ).fetchall()
+        unfinished = unfinished_run(connection)
     header = ["analysis", "method", "rows", "last run", "outcome", "published fit", "checks against R"]
     table = [
         [name, method, n_rows, _age(ran), outcome, _age(fitted), _checks(*counts)]
-        for name, method, n_rows, outcome, ran, fitted, *counts, _ in rows
+        for name, method, n_rows, outcome, ran, fitted, *counts, _, _ in rows
     ]
     print(aligned(header, table))
-    for name, *_, message in rows:
-        if message:
+    if unfinished:
+        print(unfinished)
+    for name, *_, message, left_project in rows:
+        if left_project:
+            say(f"{name}: It is no longer in its project. `ebpipe drop` retires it.")
+        elif message:
             say(f"{name}: {message}")
 
 
 def export(arguments: Namespace) -> None:
+    from ebpipe.warehouse import export as exporting
+
     exporting.export(Warehouse(arguments.warehouse), arguments.file)
     say(f"Wrote {arguments.file} ({_size(arguments.file.expanduser().stat().st_size)}).")
     if (stem := arguments.file.name.partition(".")[0].lower()) in SCHEMAS:

@@ -29,7 +29,7 @@ FOR_POLARS = dict.fromkeys(
 
 
 def portable(rows: Relation, stand_ins: Mapping[str, str] = FOR_POLARS) -> Relation:
-    """The same rows, in types that polars reads from Arrow and from Parquet."""
+    """The same rows, in types that polars reads from Arrow and from Parquet, or with other stand-ins."""
     types = [stand_in(kind, stand_ins) for kind in rows.types]
     if list(map(str, types)) == list(map(str, rows.types)):
         return rows

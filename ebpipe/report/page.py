@@ -2,10 +2,8 @@
 
 import hashlib
 import json
-import os
-from collections import defaultdict
+import re
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,50 +13,50 @@ import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 
 from ebpipe.analysis.spec import Spec
-from ebpipe.core.errors import InputError
-from ebpipe.report.section import Section, comparisons, describe, render
+from ebpipe.core.errors import InputError, require
+from ebpipe.report import attention
+from ebpipe.report.section import Section, describe, render
 from ebpipe.report.study import Study, largest_segment
 from ebpipe.warehouse.database import Warehouse, reading
+from ebpipe.warehouse.files import is_part_of_a_warehouse
+from ebpipe.warehouse.folder import REPORT_TITLE, head
+from ebpipe.warehouse.modes import replacing_from
 from ebpipe.warehouse.quoting import literal
 from ebpipe.warehouse.stored import stored_rows, stored_view
+from ebpipe.warehouse.views import current_datasets
 
 PICTURE_BYTES = 4_000_000  # of the page; analyses past this keep their words and tables
 
 
-@dataclass(frozen=True)
-class Setback:
-    """An analysis whose latest attempt was not published."""
-
-    name: str
-    outcome: str
-    message: str | None
-    run_id: int
-    comparisons: list[dict[str, Any]]
-
-
 def write_report(warehouse: Warehouse, path: Path | None = None) -> Path:
     """By default to reports/report.html in the warehouse. A reader never sees half of it."""
-    path = path or warehouse.reports / "report.html"
+    path = path.expanduser() if path else warehouse.report
+    _require_replaceable(path)
     with reading(warehouse) as connection:
         published = _records(connection, "select * from analyses order by analysis")
-        run = next(iter(_records(connection, "select * from runs order by run_id desc limit 1")), None)
-        sections = _sections(connection, warehouse, published)
-        setbacks = _setbacks(connection)
+        run, software = (
+            next(iter(_records(connection, f"from runs where {which} order by run_id desc limit 1")), None)
+            for which in ("true", "ebpipe_version is not null")
+        )
+        inputs = [*current_datasets(connection).values(), *(row["input_paths"] for row in published)]
+        sources = [warehouse.root / file for files in inputs for file in files]
+        sections = _sections(connection, warehouse, published, [warehouse.database, *sources])
+        setbacks = attention.setbacks(connection)
+        concerns = attention.concerns(connection)
+        notes = attention.notes(connection)
 
-    concerns = defaultdict(list)
-    for setback in setbacks:
-        if setback.outcome == "skipped":
-            concerns[f"Skipped. {setback.message}"].append(setback.name)
     drawn, size = set(), 0
     for section in sections:
         for concern in section.concerns:
-            concerns[concern].append(section.name)
+            concerns.setdefault(concern, []).append(section.name)
         size += sum(len(picture.address) for picture in section.pictures)
         if size <= PICTURE_BYTES:
             drawn.add(section.name)
     page = render(
         "page.html",
         run=run,
+        software=software,
+        notes=notes,
         sections=sections,
         traces={row["analysis"]: row for row in published},
         setbacks={setback.name: setback for setback in setbacks},
@@ -66,15 +64,32 @@ def write_report(warehouse: Warehouse, path: Path | None = None) -> Path:
         drawn=drawn,
     )
     try:
-        _replace(path, page.encode())
+        _replace(path, page.encode(), sources if path.exists() else [warehouse.database, *sources])
     except OSError as error:
-        raise InputError(f"Cannot write '{path}': {error.strerror or error}.") from error
+        why = error.strerror or error
+        raise InputError(
+            f"Cannot write '{path}': {why}. `ebpipe report --out` names another place."
+        ) from error
     return path
 
 
-def _sections(connection: Connection, warehouse: Warehouse, published: list[dict[str, Any]]) -> list[Section]:
+def _require_replaceable(path: Path) -> None:
+    require(not path.is_dir(), f"Cannot write '{path}': it is a folder.")
+    require(
+        not is_part_of_a_warehouse(path), f"'{path}' is part of a warehouse. Give the report another name."
+    )
+    if path.exists() and not (path.is_file() and path.stat().st_size == 0):
+        # Not by its content alone: many a .xls that a web site gives is HTML.
+        is_named = path.resolve().suffix.lower() in (".html", ".htm")
+        is_page = re.match(rb"(\xef\xbb\xbf)?\s*<", head(path)) and (is_named or REPORT_TITLE in head(path))
+        require(is_page, f"'{path}' is there, and is not an HTML page. Give the report another name.")
+
+
+def _sections(
+    connection: Connection, warehouse: Warehouse, published: list[dict[str, Any]], sources: list[Path]
+) -> list[Section]:
     """Each is drawn once for a published fit, and kept until that fit, its history or this code changes."""
-    folder = warehouse.reports / ".sections"
+    folder = warehouse.sections
     runs = dict(
         connection.execute(
             "select analysis, count(*) from history.analyses where outcome = 'published' group by analysis"
@@ -90,7 +105,7 @@ def _sections(connection: Connection, warehouse: Warehouse, published: list[dict
             section = describe(_study(connection, warehouse, row))
             if all(picture.address for picture in section.pictures):
                 with suppress(OSError):  # a warehouse that cannot be written to can still be reported on
-                    _replace(file, msgspec.json.encode(section))
+                    _replace(file, msgspec.json.encode(section), sources)
         sections.append(section)
         kept.add(file)
     with suppress(OSError):
@@ -131,25 +146,6 @@ def _study(connection: Connection, warehouse: Warehouse, row: dict[str, Any]) ->
     )
 
 
-def _setbacks(connection: Connection) -> list[Setback]:
-    latest = connection.execute(
-        "select analysis, outcome, message, run_id from history.analyses "
-        "qualify run_id = max(run_id) over (partition by analysis) "
-        "and outcome in ('rejected', 'failed', 'skipped') order by analysis"
-    ).fetchall()
-    failed = "select * from history.validations where status = 'fail' and analysis = {} and run_id = {}"
-    return [
-        Setback(
-            name,
-            outcome,
-            why,
-            run,
-            comparisons(pl.DataFrame(connection.sql(failed.format(literal(name), run)))),
-        )
-        for name, outcome, why, run in latest
-    ]
-
-
 def _records(connection: Connection, query: str) -> list[dict[str, Any]]:
     return pl.DataFrame(connection.sql(query)).to_dicts()
 
@@ -160,11 +156,7 @@ def _code_hash() -> str:
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
-def _replace(path: Path, content: bytes) -> None:
+def _replace(path: Path, content: bytes, sources: list[Path]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
-    try:
+    with replacing_from(path, sources) as draft:
         draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

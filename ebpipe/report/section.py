@@ -106,7 +106,8 @@ def comparisons(validations: pl.DataFrame) -> list[dict[str, Any]]:
     )
     digits = dict.fromkeys(("difference", "tolerance"), 2) | dict.fromkeys(("python_value", "r_value"), 7)
     return [
-        {name: row[name] for name in (*alike, "segment", "alike", "reason", "note", "versions")}
+        {name: row[name] for name in (*alike, "segment", "alike", "reason", "versions")}
+        | {"note": row["note"] and words.without_folders(row["note"])}
         | {name: words.number(row[name], n) for name, n in digits.items()}
         | {name: _duration(row[name]) for name in ("python_seconds", "r_seconds")}
         for row in rows.iter_rows(named=True)
@@ -114,7 +115,8 @@ def comparisons(validations: pl.DataFrame) -> list[dict[str, Any]]:
 
 
 def _setting(value: object) -> str:
-    return words.short(", ".join(map(str, value)) if isinstance(value, list) else value, 90)
+    text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    return words.short(words.without_folders(text), 90)
 
 
 def _duration(seconds: float | None) -> str:

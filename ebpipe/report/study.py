@@ -165,12 +165,9 @@ class Study:
 
     @property
     def _label_column(self) -> str | None:
-        """The `id`, or in a short table the first text column that has no role."""
+        """The `id`. A column with no role may hold anything, and the report is sent to others."""
         schema = self.rows.collect_schema()
-        taken = {name for role in self.spec.roles for name in self.role(role)} | set(self.outputs)
-        spare = [name for name, kind in schema.items() if kind == pl.String and name not in taken]
-        named = [name for name in self.role("id") if not schema[name].is_nested()]
-        return next(iter(named + spare * (self.units <= MOST_ROWS)), None)
+        return next((name for name in self.role("id") if not schema[name].is_nested()), None)
 
 
 def largest_segment(fits: pl.DataFrame) -> str:

@@ -1,6 +1,7 @@
 """A study in plain words."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -57,6 +58,16 @@ def short(text: object, most: int = 24) -> str:
     """A user's text on one short line."""
     line = "".join(c if c.isprintable() else " " for c in str(text))
     return line if len(line) <= most else f"{line[: most - 1]}…"
+
+
+def without_folders(text: str) -> str:
+    """Each absolute path as its last part, since folders name people and machines.
+
+    >>> without_folders("No '/home/Ann Lee/a b.csv' in ~/data/in, for 1/2 or x / y.")
+    "No 'a b.csv' in in, for 1/2 or x / y."
+    """
+    quoted = re.sub(r"""(?<!\w)(['"‘])~?/(?:(?!['"’](?![\w/]))[^\n])*/""", r"\1", text)
+    return re.sub(r"(?<![\w/.*)\]])(?:file://|~)?/(?:[^\s/]+/)+", "", quoted)
 
 
 def quantity(study: Study) -> str:
@@ -230,9 +241,9 @@ def concerns(study: Study) -> list[str]:
     found += remarks(study.fits.filter(pl.col("status") != "ok"), len(study.fits))
     if len(checks := study.validations):
         for note in checks.filter(status="r_failed")["note"].unique(maintain_order=True)[:MOST_NOTES]:
-            found.append(f"R could not finish a check: {short(note, 300)}")
+            found.append(f"R could not finish a check: {short(without_folders(note or ''), 300)}")
         if (checks["status"] == "not_run").all():
-            found.append(f"Not checked against R. {checks['note'][0] or ''}")
+            found.append(f"Not checked against R. {without_folders(checks['note'][0] or '')}")
     return found
 
 

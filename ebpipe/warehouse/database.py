@@ -18,10 +18,11 @@ from duckdb import DuckDBPyConnection as Connection
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ebpipe.core.errors import InputError, require
+from ebpipe.core.machine import thread_count
 from ebpipe.warehouse import schema, starts
 from ebpipe.warehouse.folder import Warehouse as Warehouse
 from ebpipe.warehouse.folder import private_folder, sync
-from ebpipe.warehouse.modes import restrict
+from ebpipe.warehouse.modes import restrict, restrict_format_1
 from ebpipe.warehouse.quoting import literal
 
 SMALL_BLOCKS = "block_size 16384"  # each run copies the file, and most of its tables are small
@@ -36,6 +37,7 @@ def connect(scratch: Path | None = None) -> Connection:
         "autoinstall_known_extensions": False,
         "python_enable_replacements": False,
         "storage_compatibility_version": "v1.4.0",  # so that R's duckdb can read what it writes
+        "threads": thread_count(),
         "temp_directory": str(spill / f"ebpipe-{os.urandom(6).hex()}"),
     }
     connection = duckdb.connect(config=settings)
@@ -94,6 +96,8 @@ def reading(warehouse: Warehouse) -> Iterator[Connection]:
 def try_to_catch_up(warehouse: Warehouse) -> bool:
     """False if the folder is read-only, its disk is full, or another process is writing to it."""
     check_usable(warehouse)
+    if warehouse.database.exists() and not os.access(warehouse.database, os.W_OK):
+        return False
     try:
         warehouse.work.mkdir(exist_ok=True)
         with _lock(warehouse).acquire(blocking=False), writing(warehouse):
@@ -125,16 +129,18 @@ def writing(
 ) -> Iterator[Connection]:
     """The next database, published when the block ends without an error. Hold the lock.
 
-    It keeps the mode of the last, but is no more readable than `sources`, as they are by then.
+    It keeps the mode of the last. But neither it nor the report is left more readable than `sources`,
+    to which the block may add.
     """
     with private_folder(warehouse.work / "next") as folder:
-        draft = folder / warehouse.database.name
+        draft, copies = folder / warehouse.database.name, set[Path]()
         with writes_to(warehouse.root), connect(folder) as connection:
             if warehouse.database.exists():
                 _attach_copy(connection, warehouse.database, draft)
             else:
                 _attach(connection, draft, SMALL_BLOCKS)
-            schema.bring_up_to_date(connection, warehouse.root)
+            if schema.bring_up_to_date(connection, warehouse.root) == 1:
+                copies = restrict_format_1(connection, warehouse.root)
             connection.begin()
             yield connection
             connection.commit()
@@ -145,10 +151,13 @@ def writing(
                 connection.execute(f"attach {literal(draft)} as compact ({SMALL_BLOCKS})")
                 connection.execute("copy from database ebpipe to compact; checkpoint compact")
         if warehouse.database.exists():
-            with suppress(PermissionError):  # only a member may give a file to a group
-                os.chown(draft, -1, warehouse.database.stat().st_gid)
+            last = warehouse.database.stat()
+            with suppress(PermissionError):  # only a member may give a file to a group, and root to a user
+                os.chown(draft, -1, last.st_gid)
+                os.chown(draft, last.st_uid, -1)
             shutil.copymode(warehouse.database, draft)
-        restrict(draft, [warehouse.database, *sources])
+        for file in (draft, warehouse.database, warehouse.report, *warehouse.sections.glob("*")):
+            restrict(file, [*sources, *copies])
         sync(draft)
         _retire(warehouse)
         log_of(warehouse.database).unlink(missing_ok=True)  # it would not match the new file
@@ -202,7 +211,6 @@ def _caught_up_in_memory(warehouse: Warehouse) -> Iterator[Connection]:
         )
         schema.bring_up_to_date(connection, warehouse.root)
         _enter_dead_runs(connection, warehouse)
-        connection.execute("begin transaction read only")
         yield connection
 
 

@@ -12,7 +12,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from ebpipe.warehouse.database import opened, still_read
 from ebpipe.warehouse.folder import DATABASE, WORK, Warehouse, sync
-from ebpipe.warehouse.modes import restrict
+from ebpipe.warehouse.schema import ledger_tables
 
 # Where the ledger names files under data/.
 FILE_COLUMNS = (
@@ -78,27 +78,26 @@ def delete_loose(warehouse: Warehouse) -> tuple[int, int]:
     return sum(sizes[path] for path in unnamed - spared), sum(sizes[path] for path in spared)
 
 
-def restrict_fits(connection: Connection, warehouse: Warehouse, which: str = "true") -> set[Path]:
-    """Make the files of these fits no more readable than their inputs, and give those inputs."""
-    rows = connection.execute(
-        "select path, input_paths from history.files join history.analyses using (analysis, run_id) "
-        f"where {which}"
-    ).fetchall()
-    for path, inputs in rows:
-        if (file := warehouse.root / path).exists():
-            restrict(file, (warehouse.root / source for source in inputs))
-    return {warehouse.root / source for _, inputs in rows for source in inputs}
-
-
 def is_part_of_a_warehouse(path: Path) -> bool:
     """Of any warehouse: its ledger, its working folder, or a file that its ledger names."""
-    path = path.expanduser().resolve()
-    if path.name.casefold() in (DATABASE, f"{DATABASE}.wal") or WORK in path.parts:
-        return True
-    if not (path.suffix.casefold() == ".parquet" and path.exists() and len(path.parents) > 2):
-        return False
-    ledger = path.parents[2] / DATABASE
-    return ledger.is_file() and path.relative_to(ledger.parent).as_posix().casefold() in _named_in(ledger)
+    given = path.expanduser().absolute()
+    for place in {given, given.resolve()}:  # a link may lead into a warehouse, or out of one
+        if WORK in place.parts:
+            return True
+        if place.name.casefold() in (DATABASE, f"{DATABASE}.wal") and _is_warehouse(place.parent):
+            return True
+        root = place.parent.parent.parent
+        is_stored = place.suffix.casefold() == ".parquet" and place.exists() and _is_warehouse(root)
+        if is_stored and place.relative_to(root).as_posix().casefold() in _named_in(root / DATABASE):
+            return True
+    return False
+
+
+def _is_warehouse(root: Path) -> bool:
+    if (root / WORK).is_dir() or not (root / DATABASE).is_file():
+        return (root / WORK).is_dir()
+    with opened(root / DATABASE) as connection:  # of format 1, or an export that was given this name
+        return "warehouse" in ledger_tables(connection)
 
 
 def _named_in(database: Path) -> set[str]:

@@ -47,6 +47,11 @@ class Warehouse:
         return self.work / "retired"
 
     @property
+    def sections(self) -> Path:
+        """The parts of the report that have been drawn."""
+        return self.work / "sections"
+
+    @property
     def starts(self) -> Path:
         return self.work / "starts"
 

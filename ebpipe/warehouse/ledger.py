@@ -15,6 +15,7 @@ from ebpipe.core.errors import InputError
 from ebpipe.warehouse import files, starts
 from ebpipe.warehouse.database import Warehouse, check_usable, reading, try_to_catch_up, writing
 from ebpipe.warehouse.folder import private_folder
+from ebpipe.warehouse.modes import restrict_fits
 from ebpipe.warehouse.views import current_datasets, point_views
 
 Records = Mapping[str, pl.DataFrame]  # new rows, by ledger table
@@ -107,9 +108,9 @@ def publish(warehouse: Warehouse, run_id: int, records: Sequence[Records]) -> No
             analyses.update(tables["analyses"].filter(outcome="dropped")["analysis"])
         point_views(connection, warehouse.root, datasets, analyses)
         # With the fits that stay published, as an input may have been made private since.
-        sources |= files.restrict_fits(
+        sources |= restrict_fits(
             connection,
-            warehouse,
+            warehouse.root,
             f"run_id = {run_id} or (analysis, run_id) in (select analysis, run_id from main.analyses "
             f"where analysis in (select analysis from history.analyses where run_id = {run_id}))",
         )

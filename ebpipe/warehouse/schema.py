@@ -9,7 +9,7 @@ import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
 from ebpipe.core.errors import InputError, require
-from ebpipe.warehouse.quoting import literal
+from ebpipe.warehouse.quoting import identifier, literal
 from ebpipe.warehouse.views import SQL, comment_columns, define, glossary, point_views
 
 
@@ -17,8 +17,11 @@ def is_current(connection: Connection, root: Path) -> bool:
     return _state(connection) == (len(_scripts("migrations")), str(root), _definitions_hash())
 
 
-def bring_up_to_date(connection: Connection, root: Path) -> None:
-    """Apply the missing migrations, and make the views again if they are old or the folder has moved."""
+def bring_up_to_date(connection: Connection, root: Path) -> int:
+    """Apply the missing migrations, and make the views again if they are old or the folder has moved.
+
+    Gives the format that it found.
+    """
     is_new = not connection.execute("from duckdb_tables() where database_name = 'ebpipe'").fetchone()
     version, *place = (0, None, None) if is_new else _state(connection)
     connection.begin()
@@ -28,7 +31,8 @@ def bring_up_to_date(connection: Connection, root: Path) -> None:
         for script in _scripts("views"):
             define(connection, "main", script.stem.partition("_")[2], script.read_text(), glossary())
         for table in ledger_tables(connection):
-            comment_columns(connection, "history", table, glossary())
+            columns = connection.sql(f"from history.{identifier(table)}").columns
+            comment_columns(connection, "history", table, columns, glossary())
         for script in _scripts("macros"):
             connection.execute(script.read_text())
         point_views(connection, root)
@@ -37,6 +41,7 @@ def bring_up_to_date(connection: Connection, root: Path) -> None:
             f"root = {literal(root)}, definitions_hash = {literal(_definitions_hash())}"
         )
     connection.commit()
+    return int(version)
 
 
 def ledger_tables(connection: Connection) -> list[str]:

@@ -21,6 +21,7 @@ from ebpipe.warehouse.modes import restrict
 
 TIME = "%Y%m%dT%H%M%S.%f"
 KILLED = {"status": "killed", "message": "The run was killed, or its machine stopped, before it published."}
+UNWRITTEN: dict[str, Any] = {"status": "failed", "message": "The run could write nothing. Is the disk full?"}
 
 
 def now() -> datetime:
@@ -71,7 +72,13 @@ def enter(connection: Connection, note: Path) -> None:
     with suppress(FileNotFoundError, ValueError):  # a line may have been cut short
         for line in note.read_bytes().splitlines():
             facts |= json.loads(line)
-    run_id = next_run_id(connection)
+    if "analyses" not in facts:  # take it for the project that ran last
+        last = (
+            "select analysis, method from history.analyses "
+            "where run_id = (select max(run_id) from history.runs where command = ? and command <> 'fit')"
+        )
+        facts = UNWRITTEN | {"analyses": dict(connection.execute(last, [command]).fetchall())}
+    ((run_id,),) = connection.execute("select coalesce(max(run_id), 0) + 1 from history.runs").fetchall()
     connection.execute(
         "insert into history.runs (run_id, command, started_at, status, message, finished_at, project) "
         "values (?, ?, ?, ?, ?, ?, ?)",
@@ -79,7 +86,7 @@ def enter(connection: Connection, note: Path) -> None:
     )
     stored = connection.execute("select distinct analysis from history.analyses").fetchall()
     spellings = {name.casefold(): name for (name,) in stored}
-    for name, method in facts.get("analyses", {}).items():
+    for name, method in facts["analyses"].items():
         connection.execute(
             "insert into history.analyses (run_id, analysis, method, outcome, message) "
             "values (?, ?, ?, 'failed', ?)",
@@ -87,8 +94,14 @@ def enter(connection: Connection, note: Path) -> None:
         )
 
 
-def next_run_id(connection: Connection) -> int:
-    return int(connection.execute("select coalesce(max(run_id), 0) + 1 from history.runs").fetchall()[0][0])
+def unfinished_run(connection: Connection) -> str | None:
+    """Why the last run ended early, if it did and no analysis's outcome tells of it."""
+    found = connection.execute(
+        "select run_id, command, message from history.runs "
+        "where run_id = (select max(run_id) from history.runs) and status <> 'ok' "
+        "and run_id not in (select run_id from history.analyses)"
+    ).fetchone()
+    return f"Run {found[0]} (`ebpipe {found[1]}`) failed. {found[2] or ''}".strip() if found else None
 
 
 def _cause(error: BaseException) -> dict[str, str]:

@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection as Connection
+from duckdb import DuckDBPyRelation as Relation
+from duckdb.sqltypes import DuckDBPyType as Type
 
-from ebpipe.warehouse.quoting import identifier, literal, read_parquet
+from ebpipe.files.portable import FOR_R, stand_in
+from ebpipe.warehouse.quoting import identifier, literal, read_many, read_parquet
 
 SQL = Path(__file__).parents[1] / "sql"
 GRAINS = {
@@ -20,14 +23,12 @@ GRAINS = {
     "frequencies": "One row per distinct observation",
 }
 DECISIONS = ("action", "discovery")
+UNION = " union all by name "
 
 
-class File(NamedTuple):
+class Results(NamedTuple):
     run_id: int
-    kind: str
-    layout: str
-    path: str
-    is_good: bool  # of a fit that was published, now or earlier
+    file: Path
 
 
 def point_views(
@@ -41,8 +42,12 @@ def point_views(
     Paths are absolute, as DuckDB would resolve others against the reader's own folder.
     """
     for dataset, paths in current_datasets(connection).items():
-        if (datasets is None or dataset in datasets) and all((root / path).exists() for path in paths):
+        if datasets is not None and dataset not in datasets:
+            continue
+        if all((root / path).exists() for path in paths):
             define_raw(connection, dataset, [root / path for path in paths])
+        else:
+            connection.execute(f"drop view if exists raw.{identifier(dataset)}")
     if analyses is None:
         analyses = [
             a for (a,) in connection.execute("select distinct analysis from history.files").fetchall()
@@ -64,16 +69,18 @@ def define(
     connection: Connection, schema: str, name: str, select: str, comments: Mapping[str, Any] | None = None
 ) -> None:
     """Make a view. The select's first line, a comment that states its grain, becomes the view's."""
-    view = f"{schema}.{identifier(name)}"
+    view, grain = f"{schema}.{identifier(name)}", select.partition("\n")[0].lstrip("- ")
+    rows = connection.sql(select)
+    select = _cast(rows, select, {})
     connection.execute(f"create or replace view {view} as {select}")
-    connection.execute(f"comment on view {view} is {literal(select.partition(chr(10))[0].lstrip('- '))}")
-    if comments:
-        comment_columns(connection, schema, name, comments)
+    connection.execute(f"comment on view {view} is {literal(grain)}")
+    comment_columns(connection, schema, name, rows.columns, comments or {})
 
 
-def comment_columns(connection: Connection, schema: str, name: str, comments: Mapping[str, Any]) -> None:
+def comment_columns(
+    connection: Connection, schema: str, name: str, columns: Sequence[str], comments: Mapping[str, Any]
+) -> None:
     relation = f"{schema}.{identifier(name)}"
-    columns = connection.sql(f"from {relation}").columns
     if results := _results_among(columns):
         columns = [*({"run_id"} & comments.keys() & {columns[0]}), *results]
     for column in columns:
@@ -88,62 +95,84 @@ def glossary() -> dict[str, Any]:
 
 
 def _point_analysis(connection: Connection, root: Path, analysis: str) -> None:
-    rows = connection.execute(
-        "select run_id, kind, layout, path, outcome = 'published' "
-        "from history.files join history.analyses using (analysis, run_id) "
-        f"where analysis = {literal(analysis)} order by run_id"
-    ).fetchall()
-    # As text: there may be thousands, and a Path for each would be most of a small run.
-    listed = (
-        File(run_id, kind, layout, f"{root}/{path}", is_good) for run_id, kind, layout, path, is_good in rows
-    )
-    files = [file for file in listed if os.access(file.path, os.F_OK)]
-    good = [file for file in files if file.is_good and file.kind == "results"]
-    if not connection.execute(f"from main.analyses where analysis = {literal(analysis)}").fetchone():
-        good = []  # it has been dropped
+    this = f"analysis = {literal(analysis)}"
     for schema in ("results", "curves", "changes"):
         connection.execute(f"drop view if exists {schema}.{identifier(analysis)}")
-    for kind, grain in GRAINS.items():
-        own = [file for file in files if file.kind == kind]
-        comments = glossary().get(kind, {})
-        _define_history(connection, f"{kind}_{analysis}", own, grain, comments)
-        for file in own:
-            if good and file.run_id == good[-1].run_id and kind != "frequencies":
-                select = f"-- {grain}.\nselect * from {read_parquet([file.path])}"
-                define(connection, kind, analysis, select, comments)
-    if good:
-        _define_changes(connection, analysis, good[-2:][0], good[-1])
+    for kind in GRAINS:
+        _define_history(connection, root / "data" / kind, kind, analysis)
+    published = connection.execute(
+        f"select kind, path from history.files semi join main.analyses using (analysis, run_id) where {this}"
+    ).fetchall()
+    files = {kind: root / path for kind, path in published if (root / path).exists()}
+    for kind in files.keys() & {"results", "curves"}:
+        select = f"-- {GRAINS[kind]}.\nselect * from {read_parquet([files[kind]])}"
+        define(connection, kind, analysis, select, glossary()[kind])
+    if "results" in files:
+        last_two = connection.execute(
+            "select run_id, path from history.files join history.analyses using (analysis, run_id) "
+            f"where {this} and kind = 'results' and outcome = 'published' order by run_id desc limit 2"
+        ).fetchall()
+        good = [Results(run_id, root / path) for run_id, path in last_two if (root / path).exists()]
+        _define_changes(connection, analysis, good[-1], good[0])
 
 
-def _define_history(
-    connection: Connection, name: str, files: Sequence[File], grain: str, comments: dict[str, str]
-) -> None:
-    if not files:
-        connection.execute(f"drop view if exists history.{identifier(name)}")
-        return
-    # Files of one layout are read as one list, of which DuckDB opens only the first to plan a query.
-    layouts: dict[str, list[str]] = {}
-    for file in files:
-        layouts.setdefault(file.layout, []).append(file.path)
-    selects = [
+def _define_history(connection: Connection, folder: Path, kind: str, analysis: str) -> None:
+    """Files of one layout are read as one list, of which DuckDB opens only the first to plan a query."""
+    layouts = connection.execute(
+        "select list(parse_filename(path) order by run_id) from history.files "
+        f"where analysis = {literal(analysis)} and kind = '{kind}' group by layout order by min(run_id)"
+    ).fetchall()
+    present = {entry.name for entry in os.scandir(folder)} if folder.is_dir() else set()
+    selects = [  # a file's name begins with its run's id
         "select split_part(parse_filename(__file), '-', 1)::bigint as run_id, * exclude (__file) "
-        f"from {read_parquet(paths, 'filename = ' + literal('__file'))}"  # a name begins with its run's id
-        for paths in layouts.values()
+        f"from {read_many(folder, found, 'filename = ' + literal('__file'))}"
+        for (names,) in layouts
+        if (found := [name for name in names if name in present])
     ]
-    select = f"-- {grain}, for every fit.\n" + " union all by name ".join(selects)
-    define(connection, "history", name, select, comments | {"run_id": glossary()["run_id"]})
+    if not selects:
+        connection.execute(f"drop view if exists history.{identifier(f'{kind}_{analysis}')}")
+        return
+    if len(selects) > 1:
+        selects = _in_common_types(connection, selects)
+    comments = glossary()[kind] | {"run_id": glossary()["run_id"]}
+    select = f"-- {GRAINS[kind]}, for every fit.\n{UNION.join(selects)}"
+    define(connection, "history", f"{kind}_{analysis}", select, comments)
 
 
-def _define_changes(connection: Connection, analysis: str, before: File, after: File) -> None:
+def _in_common_types(connection: Connection, selects: list[str]) -> list[str]:
+    """R's duckdb might settle on other types for their union, and cannot cast a zoned time to nanoseconds."""
+    parts, common = list(map(connection.sql, selects)), _types(connection.sql(UNION.join(selects)))
+    wanted = {
+        name: stand_in(common[name], {"timestamp_ns": "timestamp"})
+        for part in parts
+        for name, kind in _types(part).items()
+        if common.get(name, kind) != kind
+    }
+    return [_cast(part, select, wanted) for part, select in zip(parts, selects, strict=True)]
+
+
+def _types(rows: Relation) -> dict[str, Type]:
+    return dict(zip(rows.columns, rows.types, strict=True))
+
+
+def _cast(rows: Relation, select: str, wanted: Mapping[str, Type]) -> str:
+    """The select that gives `rows`, in these types or in what stands in for them in R's duckdb."""
+    casts = [
+        f"{identifier(name)}::{new} as {identifier(name)}"
+        for name, kind in _types(rows).items()
+        if str(new := stand_in(wanted.get(name, kind), FOR_R)) != str(kind)
+    ]
+    return f"select * replace ({', '.join(casts)}) from (\n{select}\n)" if casts else select
+
+
+def _define_changes(connection: Connection, analysis: str, before: Results, after: Results) -> None:
     """`changes.<analysis>`, if both fits have the id columns and a decision."""
     query = f"select arguments from main.analyses where analysis = {literal(analysis)}"
     ids = json.loads(connection.execute(query).fetchall()[0][0]).get("id")
     if not ids:
         return
-    sources = [read_parquet([file.path]) for file in (before, after)]
-    old, new = (
-        dict(zip(r.columns, r.types, strict=True)) for r in (connection.sql(f"from {s}") for s in sources)
-    )
+    sources = [read_parquet([fit.file]) for fit in (before, after)]
+    old, new = (_types(connection.sql(f"from {source}")) for source in sources)
     shared = {name.strip().casefold(): name for name in new if name in old}
     keys = [shared.get(name.strip().casefold(), "") for name in ids]
     decisions = [name for name in DECISIONS if name in _results_among(old) and name in _results_among(new)]

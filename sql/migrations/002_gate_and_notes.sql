@@ -1,10 +1,8 @@
--- Format 2: what the gate judges by, the reader's notes, and runs that ended early. Old rows keep their values.
+-- Format 2: fits accepted over the gate, the reader's notes, and runs that ended early. Old rows keep their values.
 alter table history.loads add column notes varchar[];
 
 alter table history.analyses add column notes varchar[];
-alter table history.analyses add column n_usable bigint;
 alter table history.analyses add column accepted boolean;
-alter table history.analyses add column gate varchar;
 
 alter table history.runs add column message varchar;
 alter table history.runs add column project varchar;

@@ -2,7 +2,7 @@
 with good_fits as (
     select analysis, run_id, lag(run_id) over (partition by analysis order by run_id) as previous_run_id
     from history.analyses
-    where outcome = 'published'
+    where outcome = 'published' and analysis in (select analysis from main.analyses)
 ),
 
 paired as (

@@ -42,7 +42,7 @@ def size_seen(folder):
 
 @contextmanager
 def python(*arguments):
-    environment = os.environ | {"PYTHONPATH": str(HERE.parent)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(HERE.parent), *sys.path])}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-P", *arguments], env=environment, **pipes) as process:
         yield process
@@ -71,6 +71,10 @@ def test_a_kill_at_50_seeded_points(folder):
             assert size_seen(folder) == size
     assert set(seen) == {0, 1}  # the new result or the one before, and both occurred
     assert not folder.warehouse.scratch.exists()
+    assert folder.one("select count(*) from runs where status = 'killed'")
+    assert folder.one("select count(distinct run_id) = count(*) from runs")
+    stored = len(list(folder.warehouse.root.glob("data/results/*")))
+    assert stored == folder.one("select count(*) from history.files where kind = 'results'")
 
 
 @pytest.mark.parametrize(
@@ -130,8 +134,7 @@ print(0, flush=True), input(), print([folder.run().run_id for _ in range(3)])"""
         with ThreadPoolExecutor() as threads:
             ids = [run_id for part in threads.map(ask, (first, second)) for run_id in part]
     assert sorted(ids) == [1, 2, 3, 4, 5, 6]
-    overlaps = "from runs qualify started_at < lag(finished_at) over (order by run_id)"
-    assert folder.rows(overlaps) == []
+    assert folder.one("select list(status) from runs") == ["ok"] * 6
     assert folder.one("select count(*) from history.fits") == 1
 
 
@@ -249,7 +252,7 @@ def test_a_migration_applies_whole_or_not_at_all(format_1, tmp_path, monkeypatch
     migration.write_text("alter table history.runs add column owner varchar; select error('halfway');")
     with pytest.raises(duckdb.Error, match="halfway"):
         format_1.run()
-    assert format_1.files() == before
+    assert format_1.files().items() >= before.items()  # with the note of the run that failed
     migration.write_text("alter table history.runs add column owner varchar default 'a;b';")
-    assert format_1.rows("select owner from runs") == [("a;b",)] * 2
+    assert format_1.rows("select owner from runs") == [("a;b",)] * 3
     assert format_1.one("select format from history.warehouse") == len(list(migration.parent.iterdir()))
