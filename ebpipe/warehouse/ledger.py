@@ -31,6 +31,7 @@ class State:
     fingerprints: Mapping[str, str | None] = field(default_factory=dict)  # of each analysis's published fit
     analyses: Sequence[str] = ()
     quiet_since: float = math.inf  # when a run last had anything to report
+    notes: Mapping[str, list[str]] = field(default_factory=dict)  # the reader's, by the file that it made
 
 
 @contextmanager
@@ -82,6 +83,7 @@ def read_state(warehouse: Warehouse) -> State:
             {name: fingerprint for name, fingerprint, path in published if (warehouse.root / path).exists()},
             [name for (name,) in rows("select distinct analysis from history.analyses")],
             (changed_at or 0) if status == "ok" else math.inf,
+            dict(rows("select path, notes from history.loads where notes is not null")),
         )
 
 
