@@ -27,7 +27,8 @@ def serve(connection: Connection, renviron: str) -> None:
     import rpy2.rinterface as r
     from rpy2.rinterface_lib import callbacks, embedded
 
-    embedded.set_initoptions(("ebpipe", "--quiet", "--no-save", "--no-restore"))
+    flags: Any = ("ebpipe", "--quiet", "--no-save", "--no-restore")
+    embedded.set_initoptions(flags)
     callbacks.consolewrite_warnerror = lambda s: print(s, end="", file=sys.stderr, flush=True)
     r.initr(interactive=False)  # nobody is there to answer a question
     find_libraries: Any = r.evalr(FIND_LIBRARIES)

@@ -50,7 +50,7 @@ def batches(request: Request) -> Batches:
             cursor.adbc_statement.set_options(**{StatementOptions.BATCH_SIZE_HINT_BYTES.value: BATCH_BYTES})
             cursor.execute(f"{with_numbered_columns(select, len(found))} {listed(expressions)}")
             # The public fetch_record_batch drops the SQLSTATE of an error that comes in mid-read.
-            yield from whole(cursor._results.reader, named(found.names, fields))  # type: ignore[union-attr]
+            yield from whole(cursor._results.reader, named(found.names, fields))
             cursor.execute(
                 "select 1"
             ).fetchall()  # only a transaction that is still sound has given every row
