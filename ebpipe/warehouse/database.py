@@ -26,6 +26,7 @@ from ebpipe.warehouse.modes import restrict, restrict_format_1
 from ebpipe.warehouse.quoting import literal
 
 SMALL_BLOCKS = "block_size 16384"  # each run copies the file, and most of its tables are small
+PLAIN_BYTES = 2**24  # a smaller file is quicker to copy than its text is to compress again
 
 log = logging.getLogger("ebpipe")
 
@@ -47,7 +48,7 @@ def connect(scratch: Path | None = None) -> Connection:
 
 def check_usable(warehouse: Warehouse) -> None:
     """Refuse now what a run would refuse later: a newer format, or something that is no warehouse."""
-    _require_folder(warehouse)
+    require_folder(warehouse)
     if warehouse.database.exists():
         with opened(warehouse.database) as connection:
             schema.is_current(connection, warehouse.root)
@@ -56,7 +57,7 @@ def check_usable(warehouse: Warehouse) -> None:
 @contextmanager
 def locked(warehouse: Warehouse) -> Iterator[None]:
     """Be the one writer. The system frees the lock if its holder is killed."""
-    _require_folder(warehouse)
+    require_folder(warehouse)
     warehouse.work.mkdir(parents=True, exist_ok=True)
     lock = _lock(warehouse)
     try:
@@ -145,6 +146,8 @@ def writing(
             yield connection
             connection.commit()
             entered = _enter_dead_runs(connection, warehouse)
+            if not compact and draft.stat().st_size < PLAIN_BYTES:
+                connection.execute("set disabled_compression_methods = 'fsst,dict_fsst,zstd'")
             connection.execute("checkpoint")  # closing would do it too, but would hide a failure
             if compact:  # a DuckDB file does not shrink in place
                 draft = draft.with_stem("compact")
@@ -221,7 +224,7 @@ def _enter_dead_runs(connection: Connection, warehouse: Warehouse) -> list[Path]
     return notes
 
 
-def _require_folder(warehouse: Warehouse) -> None:
+def require_folder(warehouse: Warehouse) -> None:
     require(not warehouse.root.is_file(), f"'{warehouse.root}' is a file. A warehouse is a folder.")
     require("?" not in str(warehouse.root), f"DuckDB cannot write in '{warehouse.root}': its path has a '?'.")
 

@@ -13,7 +13,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from ebpipe.core.errors import InputError
 from ebpipe.warehouse import files, starts
-from ebpipe.warehouse.database import Warehouse, check_usable, reading, try_to_catch_up, writing
+from ebpipe.warehouse.database import Warehouse, reading, require_folder, try_to_catch_up, writing
 from ebpipe.warehouse.folder import private_folder
 from ebpipe.warehouse.modes import restrict_fits
 from ebpipe.warehouse.views import current_datasets, point_views
@@ -43,13 +43,18 @@ def started(
     The run publishes the time that this gives as its `started_at`. If it raises, or is killed, before that,
     it is entered with a failure for each analysis: at once if that can be done, else by the next command.
     """
-    check_usable(warehouse)
+    require_folder(warehouse)
+    started_at = starts.now()
+    note = starts.note_of(warehouse, started_at, command)
     try:
-        with starts.noted(warehouse, command, analyses, project) as started_at:
+        with starts.noted(warehouse, note, analyses, project):
             yield started_at
     except BaseException:
         with suppress(Exception):  # the note stays, and the first error is the one to show
-            try_to_catch_up(warehouse)
+            try:
+                try_to_catch_up(warehouse)
+            except InputError:  # it is no warehouse that this ebpipe may write to
+                note.unlink()
         raise
 
 

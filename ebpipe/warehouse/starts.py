@@ -28,21 +28,23 @@ def now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
 
 
+def note_of(warehouse: Warehouse, started_at: datetime, command: str) -> Path:
+    return warehouse.starts / f"{started_at:{TIME}}-{command}.jsonl"  # a full disk may take only the name
+
+
 @contextmanager
 def noted(
-    warehouse: Warehouse, command: str, analyses: Mapping[str, str], project: str | None
-) -> Iterator[datetime]:
-    """Give the time of the start. The note stays, with the cause, if the block ends in an exception."""
+    warehouse: Warehouse, note: Path, analyses: Mapping[str, str], project: str | None
+) -> Iterator[None]:
+    """The note stays, with the cause, if the block ends in an exception."""
     warehouse.starts.mkdir(parents=True, exist_ok=True)
-    started_at = now()
-    note = warehouse.starts / f"{started_at:{TIME}}-{command}.jsonl"  # a full disk may take only the name
     with note.with_suffix(".new").open("xb", buffering=0) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         note.with_suffix(".new").replace(note)
         try:
             file.write(_line(analyses=analyses, project=project))
             sync(warehouse.starts)
-            yield started_at
+            yield
         except BaseException as error:
             with suppress(OSError):
                 restrict(note, [warehouse.database])
