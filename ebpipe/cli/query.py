@@ -42,14 +42,20 @@ def sql(arguments: Namespace) -> None:
         ).fetchone():
             connection.execute("begin transaction read only")  # a copy in memory, where a write would be lost
         try:
-            if (rows := connection.sql(arguments.query)) is not None:
-                if arguments.format != "table" and len(set(rows.columns)) < len(rows.columns):
-                    rows = rows.query("answer", "select * from answer")  # which numbers the repeated names
-                {"table": _table, "csv": _csv, "json": _json}[arguments.format](portable(rows))
-            elif arguments.format == "json":
-                print("[]")
+            _print(connection.sql(arguments.query), arguments.format)
         except duckdb.Error as error:
             raise InputError(str(error)) from None
+
+
+def _print(answer: Relation | None, form: str) -> None:
+    if answer is None:  # a statement such as `set`
+        sys.stdout.write("[]\n" * (form == "json"))
+    elif form == "table":
+        _table(portable(answer))
+    else:
+        if len(set(answer.columns)) < len(answer.columns):
+            answer = answer.query("answer", "select * from answer")  # which numbers the repeated names
+        {"csv": _csv, "json": _json}[form](portable(answer))
 
 
 def _table(answer: Relation) -> None:
