@@ -100,7 +100,7 @@ def test_odd_tables_are_drawn_and_described(method, columns):
 def test_baseball_runs_from_raw_to_shrunk_to_what_happened():
     later = {"later_successes": "later_hits", "later_trials": "later_at_bats"}
     path = str(files("ebpipe") / "demo" / "baseball.csv")
-    result = ebpipe.fit(path, "james_stein", successes="hits", trials="at_bats", **later)
+    result = ebpipe.fit(path, "james_stein", successes="hits", trials="at_bats", id="player", **later)
     axes = panel(result, "From raw to shrunk")
     clemente = [dots.get_ydata()[-1] for dots in axes.lines[-3:]]
     assert clemente == pytest.approx([18 / 45, result.rows["post_mean"][0], 127 / 367])
