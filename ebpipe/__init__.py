@@ -1,6 +1,6 @@
 """Empirical Bayes: table in, better table out.
 
-`fit` takes a table. Each method is also a function on arrays, such as `p_adjust` or `gamma_poisson`.
+`fit` takes a table, and `read` reads one. Each method is also a function on arrays, such as `p_adjust`.
 """
 
 import importlib
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ebpipe.analysis.auto import auto as auto
     from ebpipe.analysis.result import Result as Result
     from ebpipe.analysis.result import fit as fit
+    from ebpipe.files.read import read as read
     from ebpipe.methods.ash import ash as ash
     from ebpipe.methods.bayes import bayes as bayes
     from ebpipe.methods.beta_binomial import beta_binomial as beta_binomial
@@ -36,8 +37,10 @@ def __getattr__(name: str) -> Any:
         return METHODS[name].hook(name)
     if name in ("fit", "Result"):
         return getattr(importlib.import_module("ebpipe.analysis.result"), name)
+    if name == "read":
+        return importlib.import_module("ebpipe.files.read").read
     raise AttributeError(f"module 'ebpipe' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:
-    return ["InputError", "Result", "fit", *METHODS]
+    return ["InputError", "Result", "fit", "read", *METHODS]

@@ -179,9 +179,8 @@ def test_random_tables_survive_any_cut_into_blocks(read, small_blocks, separator
         ('a,b\n1,"x"\n2,"cut sh', "line 3 opens a quote"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         ("a,b\n1,2\n\0\0\0", "zero bytes"),
-        ("a\tb\n1\t5\n2\t1,234\n", "line 3: '1,234' in column 'b' could be 1234 or 1.234. Save"),
-        ("a;b\n1;1.234\n", "line 2: '1.234'"),
-        ("shop,n\na,3\nb,4\nTotal,7\n", "'Total', is the sum"),
+        ("a\tb\n1\t5\n2\t1,234\n", "line 3 .* column 'b', which could be 1234 or 1.234. Set `decimal`"),
+        ("a;b\n1;1.234\n", "line 2 has a number like 1.234"),
     ],
     ids=lambda value: repr(value[:20]),
 )

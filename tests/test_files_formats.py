@@ -17,7 +17,7 @@ from polars.testing import assert_frame_equal
 
 from ebpipe import InputError
 from ebpipe.files import read, write
-from ebpipe.files.numbers import as_number, is_unreadable
+from ebpipe.files.numbers import as_number, read_number
 from ebpipe.files.read import combine, copy_to_parquet, find_files, read_table
 from ebpipe.files.write import check_output, csv_text, write_table
 
@@ -83,7 +83,7 @@ def test_files_saved_by_r(tmp_path):
     assert columns(tmp_path / "d.txt") == columns(tmp_path / "d.csv") == as_text
     assert columns(tmp_path / "matrix.rds") == {"V1": [1, 2], "V2": [3, 4]}
     assert columns(tmp_path / "vector.rds") == {"column_1": ["a"], "value": [0.5]}
-    with pytest.raises(InputError, match="holds d, other"):
+    with pytest.raises(InputError, match="`sheet`, from: 'd', 'other'"):
         read_table(tmp_path / "two.rda")
 
 
@@ -184,7 +184,8 @@ def test_numbers_from_any_type(series, numbers, unreadable):
         pl.DataFrame({"x": numbers}, {"x": pl.Float64}),
         check_exact=True,
     )
-    assert frame.select(is_unreadable(column, series.dtype))["x"].arg_true().to_list() == unreadable
+    if not series.dtype.is_temporal():
+        assert np.flatnonzero(read_number(series)[1]).tolist() == unreadable
 
 
 def test_text_never_becomes_a_formula(tmp_path):

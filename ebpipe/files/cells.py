@@ -1,89 +1,56 @@
-"""Text cells to typed columns. A column becomes numbers only if all of it is, and nothing is lost."""
+"""Text cells to typed columns: a survey of how each column spells its numbers, then a reading of each."""
 
-from collections import Counter
-from collections.abc import Callable
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import cast
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ebpipe.core.errors import InputError
-from ebpipe.files.numbers import MISSING, is_out_of_range
+from ebpipe.files import numbers
+from ebpipe.files.numbers import MISSING, WITH_COMMA, WITH_POINT, as_typed, only, respelled, undressed
+from ebpipe.files.request import Request
 
 EXACT = 2**53  # past this a double drops digits of a whole number
-MAX_LABELS = 1000  # a column with more distinct numbers holds measurements
-SEED_ROWS = 100
-GAP = "[ '’\u00a0\u202f\u2009]"  # between thousands, with either decimal mark
+SAMPLE = 1000  # cells
+WHOLE, GROUP = "(0|[1-9][0-9]*)", "[-+]?[1-9][0-9]{0,2}"
 
-
-def _number(grouped: str, decimal: str) -> str:
-    whole = rf"(0|[1-9][0-9]*|[1-9][0-9]{{0,2}}({GAP}[0-9]{{3}})+|{grouped})"
-    return rf"^[-+−]?({whole}({decimal}[0-9]+)?|{decimal}[0-9]+)([eE][-+]?[0-9]+)?$"
-
-
-WITH_POINT = _number(r"[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}", r"\.")
-WITH_COMMA = _number(r"[1-9][0-9]{0,2}(\.[0-9]{3})+", ",")
-CELL = pl.col("cell")
-
-# Each kind of cell is named by an example. The first pattern that a number matches gives its kind.
+# Each kind of cell is named by an example. The first pattern that a cell matches gives its kind.
 KINDS = {
-    "1,230": r"^[-+−]?[1-9][0-9]{0,2},[0-9]{2}0$",
-    "1.230": r"^[-+−]?[1-9][0-9]{0,2}\.[0-9]{2}0$",
-    "1,234": r"^[-+−]?[1-9][0-9]{0,2},[0-9]{3}$",
-    "1.234": r"^[-+−]?[1-9][0-9]{0,2}\.[0-9]{3}$",
-    "1,234,567": r",.*,",
-    "1.234.567": r"\..*\.[0-9]*$",
-    "0,5": r",[^.]*$",
-    "1,234.5": rf"(,|−|{GAP}).*[.eE]",
-    "1 234": rf"−|{GAP}",
-    "0.5": r"\.",
-    "1e-5": r"[eE][-+]|^-.*[eE]",
-    "1E3": r"[eE+]",  # or +44: codes, unless they stand among fractions
+    "12": "0|-?[1-9][0-9]{0,14}",
+    "1.230": rf"{GROUP}\.[0-9]{{2}}0",
+    "1.234": rf"{GROUP}\.[0-9]{{3}}",
+    "0.25": rf"[-+]?{WHOLE}?\.[0-9]+[1-9]|[-+]{WHOLE}?\.[0-9]+",
+    "0.5": rf"{WHOLE}?\.[0-9]",
+    "0.50": rf"{WHOLE}?\.[0-9]+",
+    "1,230": f"{GROUP},[0-9]{{2}}0",
+    "1,234": f"{GROUP},[0-9]{{3}}",
+    "0,25": f"[-+]?{WHOLE}?,[0-9]+[1-9]|[-+]{WHOLE}?,[0-9]+",
+    "0,5": f"{WHOLE}?,[0-9]",
+    "0,50": f"{WHOLE}?,[0-9]+",
+    "NA": "|".join(map(re.escape, MISSING)),
+    "long": "-?([1-9][0-9]{15,17}|[1-8][0-9]{18})",
+    "1e-400": r"[-+]?[0-9.,]+[eE]((-32[4-9]|\+?309|\+?3[12][0-9])|[-+]?(3[3-9]|[4-9][0-9]|[1-9][0-9]{2,})[0-9])",
+    "1e-5": rf"[-+]?{WHOLE}(\.[0-9]+[eE][-+]?|[eE][-+])[0-9]+|-{WHOLE}[eE][0-9]+|(?i:[-+]?inf(inity)?)",
+    "1E3": rf"\+?{WHOLE}[eE][0-9]+|\+[0-9]{{1,15}}|-0",  # or +44: codes, unless they stand among fractions
+    "007": r"[-+]?[0-9]+\.?[0-9]*([eE][-+]?[0-9]+)?|([0-9]{3}\.){3}[0-9]{3}",  # or an IP address
+    "1 234": f"{GROUP}({numbers.GAP}[0-9]{{3}})+",
+    "1,234,567": f"{GROUP}(,[0-9]{{2,3}})*,[0-9]{{3}}",
+    "1.234.567": rf"{GROUP}(\.[0-9]{{3}})+",
+    "1,234.5": WITH_POINT,
+    "1.234,5": WITH_COMMA,
 }
-PROVES = {".": {"0.5", "1,234.5", "1,234,567"}, ",": {"0,5", "1.234.567"}}
+MEASURED = rf"-?{WHOLE}\.[0-9]+"
+PROVES = {
+    ".": {"0.25", "0.5", "0.50", "1,234.5", "1,234,567"},
+    ",": {"0,25", "0,5", "0,50", "1.234,5", "1.234.567"},
+}
 DOUBTFUL = {",": {"1,230", "1,234"}, ".": {"1.230", "1.234"}}
-RESPELLED = {"1,230", "1,234", "1,234,567", "1.234.567", "0,5", "1,234.5", "1 234"}
-FRACTIONS = {"0.5", "0,5", "1,234.5", "1e-5"}
-
-
-@cache
-def _kind() -> pl.Expr:
-    plain = _respell(CELL, ".")
-    is_word = (
-        ~(CELL.str.contains(WITH_POINT) | CELL.str.contains(WITH_COMMA))
-        | CELL.str.contains(r"^([0-9]{3}\.){3}[0-9]{3}$")  # an IP address
-    )
-    kind = (
-        pl.when(CELL.is_in(MISSING))
-        .then(pl.lit("NA"))
-        .when(CELL.str.contains(r"^(?i)[-+]?inf(inity)?$"))
-        .then(pl.lit("1e-5"))
-        .when(is_word)
-        .then(pl.lit("word"))
-        .when(is_out_of_range(plain, plain.cast(pl.Float64, strict=False)))
-        .then(pl.lit("1e-400"))
-        .when(CELL.str.contains(r"^-?[0-9]+$") & CELL.cast(pl.Int64, strict=False).is_null())
-        .then(pl.lit("word"))
-        .when(~CELL.cast(pl.Int64, strict=False).is_between(-EXACT, EXACT))
-        .then(pl.lit("long"))
-    )
-    for name, pattern in KINDS.items():
-        kind = kind.when(CELL.str.contains(pattern)).then(pl.lit(name))
-    return kind.otherwise(pl.lit("12")).alias("kind")
-
-
-def _respell(text: pl.Expr, mark: str) -> pl.Expr:
-    """Numbers as programs write them, and other cells as they are. `mark` decides 1,234 and 1.234."""
-    point, comma = text.str.contains(WITH_POINT), text.str.contains(WITH_COMMA)
-    bare = text.str.replace_all(GAP, "").str.replace("−", "-", literal=True)
-    return (
-        pl.when(comma if mark == "," else comma & ~point)
-        .then(bare.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True))
-        .when(point)
-        .then(bare.str.replace_all(",", "", literal=True))
-        .otherwise(text)
-    )
+WHOLE_NUMBERS = {"12", "long", "1 234", "1,234,567", "1.234.567", "1E3", "007"}
+PLAIN = {"12", "long", "0.25", "0.5", "0.50", "1e-400", "1e-5", "1E3", "007"}  # as programs write them
 
 
 @dataclass(frozen=True)
@@ -92,153 +59,207 @@ class Reading:
 
     dtype: type[pl.DataType]
     mark: str | None = None
+    is_dressed: bool = False
+    role: str | None = None
+    missing: tuple[str, ...] = ()
 
-    def of(self, text: pl.Expr) -> pl.Expr:
-        value = (_respell(text, self.mark) if self.mark else text).cast(self.dtype, strict=False)
-        return value.fill_nan(None) if self.dtype is pl.Float64 else value
+    @property
+    def is_verbatim(self) -> bool:
+        return self == Reading(pl.String)
+
+    def of(self, cells: pl.Series) -> pl.Series:
+        if self.missing:
+            cells = only(cells, ~cells.is_in(self.missing))
+        if self.mark:
+            plain = as_typed(cells, self.mark, self.role) if self.is_dressed else respelled(cells, self.mark)
+            cells = plain.fill_null(cells)
+        values = cells.cast(self.dtype, strict=False)
+        return values.fill_nan(None) if self.dtype is pl.Float64 else values
 
 
 @dataclass
 class Column:
     """What the cells of one column have shown so far."""
 
+    name: str
+    role: str | None
+    is_label: bool
     kinds: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, str] = field(default_factory=dict)
-    spellings: set[str] = field(default_factory=set)
+    examples: dict[str, tuple[int, str]] = field(default_factory=dict)  # each kind's first line and cell
+    dress: Counter[str] = field(default_factory=Counter)
+    sample: pl.Series | None = None
 
     @property
-    def is_words(self) -> bool:
-        return self.kinds["word"] > self.kinds.total() - self.kinds["word"] - self.kinds["NA"]
+    def is_text(self) -> bool:
+        """Whatever else it holds. A stray word or two leave a column of use as numbers."""
+        if self.is_label:
+            return bool(self.kinds.keys() - {"12", "long", "NA"})
+        return self.role is None and self.kinds["word"] > max(self.kinds.total() / 10, 1)
 
     @property
-    def is_mixed(self) -> bool:
-        """With more than a stray word or two, no method can use the column, and "1,2" may be a list."""
-        return self.kinds["word"] > max(self.kinds.total() / 10, 1)
+    def is_measured(self) -> bool:
+        """So plainly that more numbers with a point can tell nothing new."""
+        return self.kinds["0.25"] + self.kinds["0.5"] >= SAMPLE and "0.25" in self.kinds
 
     @property
     def marks(self) -> set[str]:
-        return {mark for mark, kinds in PROVES.items() if kinds & self.kinds.keys() and not self.is_words}
-
-    def unusual(self, cells: pl.Series) -> pl.Series:
-        """The cells that may be of a new kind. Patterns are slow, so plain numbers are only counted."""
-        if self.is_words and self.kinds.total() >= MAX_LABELS:
-            return cells.clear()
-        if cells.dtype == pl.Int64:
-            if cells.count() and max(abs(cast(int, cells.min())), cast(int, cells.max())) < EXACT:
-                self.kinds["12"] += cells.count()
-                return cells.clear()
-            cells = cells.cast(pl.String)
-        kind = next((kind for kind in ("0.5", "0,5") if kind in self.kinds), "12")
-        text = CELL.str.replace_many([",", "."], [".", "_"]) if kind == "0,5" else CELL
-        size = text.cast(pl.Int64 if kind == "12" else pl.Float64, strict=False).abs()
-        usual = size.is_between(0, EXACT, closed="none") & ~CELL.str.contains(r"^(-?0[0-9]|\+)") | (
-            CELL == "0"
-        )
-        others = cells.to_frame("cell").drop_nulls().filter(~usual.fill_null(False)).to_series()
-        self.kinds += Counter({kind: cells.count() - len(others)})
-        return others
-
-    def note_spellings(self, cells: pl.Series) -> None:
-        if self.kinds.keys() & {"0.5", *DOUBTFUL["."]} and not self.is_words:
-            for part in (cells.head(2 * MAX_LABELS), cells.slice(2 * MAX_LABELS)):
-                if len(part) and len(self.spellings) <= MAX_LABELS:
-                    self.spellings.update(part.unique().drop_nulls().cast(pl.String).head(MAX_LABELS + 1))
-
-    @property
-    def is_labels(self) -> bool:
-        """Whether cells such as 1.1 and 1.10 would fall together as numbers."""
-        if len(self.spellings) > MAX_LABELS:
-            return False
-        decimals = [
-            cell for cell in self.spellings if "." in cell.rstrip("0")[:-1] and "e" not in cell.lower()
-        ]
-        return len({cell.rstrip("0") for cell in decimals}) < len(decimals)
+        return {mark for mark, kinds in PROVES.items() if kinds & self.kinds.keys() and not self.is_text}
 
     @property
     def doubt(self) -> str | None:
         """A kind of cell, if there is one, whose value depends on the decimal mark."""
-        doubtful = self.kinds.keys() & (DOUBTFUL[","] | DOUBTFUL["."])
-        return None if self.is_words else min(doubtful, default=None)
-
-    def reading(self, mark: str) -> Reading:
-        kinds = self.kinds.keys() - {"NA"}
-        if self.is_words or self.is_mixed or not kinds:
-            return Reading(pl.String)
-        has_fractions = kinds & (FRACTIONS | DOUBTFUL[mark])
-        is_respelled = kinds & RESPELLED or (mark == "," and kinds & DOUBTFUL["."])
-        is_lossy = kinds & {"word", "1e-400", "long" if has_fractions else "1E3"} or (
-            mark == "." and self.is_labels
+        return (
+            None if self.is_text else min(self.kinds.keys() & (DOUBTFUL[","] | DOUBTFUL["."]), default=None)
         )
-        dtype = pl.String if is_lossy else pl.Float64 if has_fractions else pl.Int64
-        return Reading(dtype, mark if is_respelled else None)
+
+    def has_codes(self, mark: str) -> bool:
+        """Whether a last 0 means something: in 1.10 beside 1.1 or 1.9, or in the month 2024.10."""
+        if self.sample is None or self.kinds.keys().isdisjoint([f"0{mark}50", f"1{mark}230"]):
+            return False
+        examples = [cell for _, cell in self.examples.values()]
+        if any(cell[0] == "-" for cell in examples):
+            return False
+        cells = {cell.replace(mark, ".") for cell in [*self.sample, *examples] if cell and mark in cell}
+        if all(re.fullmatch(r"(19|20)\d\d\.(0[1-9]|1[0-2])", cell) for cell in cells):
+            return True
+        fractions = [cell.rstrip("0") for cell in cells if "." in cell.rstrip("0")[:-1] and "e" not in cell]
+        # Measurements have a fixed count of decimals or of digits, or no zeros at the end.
+        is_outline = (
+            f"0{mark}5" in self.kinds
+            and all(re.fullmatch(rf"\d+\.{WHOLE}", cell) for cell in cells)
+            and len({len(cell.replace(".", "").lstrip("0")) for cell in cells}) > 1
+        )
+        return is_outline or len(set(fractions)) < len(fractions)
 
 
 class Survey:
     """The types of a table's columns, learnt a block of cells at a time. A sheet has no separator."""
 
-    def __init__(self, names: list[str], separator: str | None) -> None:
-        self.columns = {name: Column() for name in names}
-        self.separator = separator
-        self.rows = 0
+    def __init__(self, names: Sequence[str], separator: str | None, request: Request) -> None:
+        self.columns = [Column(name, request.role(name), request.is_label(name)) for name in names]
+        self.separator, self.request = separator, request
 
-    def add(self, block: pl.DataFrame) -> None:
-        seed = block.head(0 if self.rows else SEED_ROWS)
-        self._count(seed.get_columns())
-        if block.height > seed.height:
-            self._count([self.columns[cells.name].unusual(cells) for cells in block.slice(seed.height)])
-        for cells in block:
-            self.columns[cells.name].note_spellings(cells)
-        self.rows += block.height
+    def add(self, block: pl.DataFrame, lines: Sequence[int]) -> None:
+        by_role = defaultdict(list)
+        for column, cells in zip(self.columns, block, strict=True):
+            if cells.dtype == pl.Int64:
+                column.kinds["12"] += cells.count()
+                if max(map(abs, np.array([cells.min() or 0, cells.max() or 0], float))) >= EXACT:
+                    column.kinds["long"] += 1
+            elif not (column.is_text and column.kinds.total() >= SAMPLE):
+                column.sample = cells.head(SAMPLE) if column.sample is None else column.sample
+                by_role[column.role, column.is_label, column.is_measured].append((column, cells))
+        for alike in by_role.values():  # end to end, so that thousands of columns cost no more than one
+            self._add([column for column, _ in alike], pl.concat(cells for _, cells in alike), lines)
 
-    def readings(self) -> dict[str, Reading]:
-        return {name: self.columns[name].reading(mark or ".") for name, mark in self._marks().items()}
+    def _add(self, columns: list[Column], cells: pl.Series, lines: Sequence[int]) -> None:
+        def record(kind: str, text: pl.Series, at: NDArray[np.intp]) -> None:
+            bounds = np.searchsorted(at, np.arange(len(columns) + 1) * len(lines)).tolist()
+            for i in np.flatnonzero(np.diff(bounds)).tolist():
+                columns[i].kinds[kind] += bounds[i + 1] - bounds[i]
+                if kind not in columns[i].examples:
+                    columns[i].examples[kind] = int(lines[at[bounds[i]] % len(lines)]), text[bounds[i]]
 
-    def refuse_doubt(self, locate: Callable[[str], str]) -> None:
-        for name, mark in self._marks().items():
-            if (kind := self.columns[name].doubt) and not mark:
-                cell = self.columns[name].examples[kind]
-                whole, fraction = cell.replace(kind[1], ""), cell.replace(",", ".")
+        def sift(text: pl.Series, at: NDArray[np.intp]) -> tuple[pl.Series, NDArray[np.intp]]:
+            """Record the cells that are numbers, and give the rest."""
+            for kind, pattern in [("0.25", MEASURED)] * columns[0].is_measured + list(KINDS.items()):
+                if len(text) and (hit := text.str.contains(f"^(?:{pattern})$")).any():
+                    is_hit = hit.to_numpy()
+                    record(kind, text.filter(hit), at[is_hit])
+                    text, at = text.filter(~hit), at[~is_hit]
+            return text, at
+
+        role, missing = columns[0].role, () if columns[0].is_label else self.request.options.missing
+        is_filled = cells.is_not_null() & ~cells.is_in(missing) if missing else cells.is_not_null()
+        others, at = sift(cells.filter(is_filled), np.flatnonzero(is_filled.to_numpy()))
+        words_at = at
+        if len(others) and not columns[0].is_label:
+            bare = undressed(others, role)
+            is_dressed = bare.str.contains(f"{WITH_POINT}|{WITH_COMMA}")
+            dressed_at, words_at = at[is_dressed.to_numpy()], at[~is_dressed.to_numpy()]
+            sift(bare.filter(is_dressed), dressed_at)
+            for dress, pattern in {"any": "", "percent": "[%％]", "bound": "[<>≤≥]"}.items():
+                wearers = dressed_at[others.filter(is_dressed).str.contains(pattern).to_numpy()] // len(lines)
+                for i, count in zip(*np.unique(wearers, return_counts=True), strict=True):
+                    columns[i].dress[dress] += int(count)
+        record("word", cells.gather(words_at), words_at)
+
+    def readings(self) -> list[Reading]:
+        in_file = self._file_mark()
+        return [self._reading(column, self._mark(column, in_file) or ".", in_file) for column in self.columns]
+
+    def conclude(self, unit: str = "line") -> None:
+        """Refuse numbers that could be read in two ways, and note what was assumed of the others."""
+        in_file = self._file_mark()
+        for column in self.columns:
+            if (kind := column.doubt) and not self._mark(column, in_file):
+                line, cell = column.examples[kind]
                 raise InputError(
-                    f"{locate(cell)}: '{cell}' in column '{name}' could be {whole} or {fraction}. Save the "
-                    "file with commas between columns, a decimal point and no thousands separators."
+                    f"{unit} {line} has a number like {kind} in column '{column.name}', which could be "
+                    f"{kind.replace(kind[1], '')} or {kind.replace(',', '.')}. Set `decimal` to '.' or ','.",
+                    excerpt=cell,
                 )
+            if bounds := column.dress["bound"]:
+                self.request.note(
+                    f"Took the largest value allowed by {bounds:,} bound{'s' * (bounds > 1)}, such as <0.001, "
+                    f"in column '{column.name}'."
+                )
+            if percents := column.dress["percent"]:
+                bare = column.kinds.total() - column.kinds["word"] - column.kinds["NA"] - percents
+                rest = f" Its {bare:,} numbers with no % are as written." * bool(bare)
+                self.request.note(f"Read the percentages in column '{column.name}' as hundredths.{rest}")
 
-    def _count(self, columns: list[pl.Series]) -> None:
-        parts = [
-            cells.to_frame("cell").with_columns(column=i) for i, cells in enumerate(columns) if cells.count()
-        ]
-        if parts:
-            distinct = (
-                pl.concat(parts).lazy().drop_nulls().group_by("column", "cell", maintain_order=True).len()
-            )
-            kinds = distinct.group_by("column", _kind()).agg(CELL.first(), pl.col("len").sum())
-            surveyed = list(self.columns.values())
-            for i, kind, example, count in kinds.collect(engine="in-memory").iter_rows():
-                surveyed[i].kinds[kind] += count
-                surveyed[i].examples.setdefault(kind, example)
+    def _reading(self, column: Column, mark: str, in_file: str | None) -> Reading:
+        kinds = column.kinds.keys() - {"NA"}
+        has_fractions = kinds - WHOLE_NUMBERS - DOUBTFUL["," if mark == "." else "."] - {"word"}
+        if column.role is None:
+            # Unless this is a file of decimal commas, 1,2 may be a list.
+            is_list = "," in column.marks and (in_file or ("," if self.separator == ";" else ".")) != ","
+            is_code = kinds & {"007", "long" if has_fractions else "1E3"} or column.has_codes(mark)
+            if column.is_text or is_list or is_code or kinds <= {"word"}:
+                return Reading(pl.String)
+        is_float = has_fractions or column.dress["percent"] or kinds & {"007", "1E3"}
+        dtype = pl.String if kinds & {"word", "1e-400"} else pl.Float64 if is_float else pl.Int64
+        is_dressed = bool(column.dress)
+        is_plain = not is_dressed and kinds <= PLAIN | {"word"} | (DOUBTFUL["."] if mark == "." else set())
+        missing = () if column.is_label else self.request.options.missing
+        return Reading(
+            dtype, None if is_plain else mark, is_dressed, column.role if is_dressed else None, missing
+        )
 
-    def _marks(self) -> dict[str, str | None]:
-        """Each column's decimal mark: by its own numbers, else by the file's, else by the separator."""
-        in_file = set().union(*(column.marks for column in self.columns.values()))
-        return {name: self._mark(column, in_file) for name, column in self.columns.items()}
+    def _file_mark(self) -> str | None:
+        """The decimal mark that was given, or that the role columns show, or else that all columns do."""
+        in_roles = set().union(*(column.marks for column in self.columns if column.role is not None))
+        in_all = set().union(*(column.marks for column in self.columns)) if self.separator != "," else set()
+        marks = in_roles or in_all
+        return self.request.options.decimal or (marks.pop() if len(marks) == 1 else None)
 
-    def _mark(self, column: Column, in_file: set[str]) -> str | None:
+    def _mark(self, column: Column, in_file: str | None) -> str | None:
+        """A column's decimal mark: by its own numbers, else by the file's, else by the separator."""
+        if self.request.options.decimal:
+            return self.request.options.decimal
         if not self.separator and "1.234" in column.kinds:  # perhaps a true number, among some typed as text
             return None if "," in column.marks else "."
         if column.marks or not (doubt := column.doubt):
             return next(iter(column.marks)) if len(column.marks) == 1 else None
         if self.separator in (",", None):
-            return None if in_file == {","} else "."
-        if len(in_file) == 1:
-            return next(iter(in_file))
-        has_whole = "12" in column.kinds
+            if doubt[1] == "," and not in_file:
+                in_file = "".join(set().union(*(other.marks for other in self.columns)))
+            return None if in_file == "," else "."
         # Beside 239, 7,840 is no decimal: one format would write 239,000 and the other 7,84.
-        if self.separator == ";":
-            return "," if (doubt[1] == "," and not has_whole) or (doubt == "1.230" and has_whole) else None
-        return "." if doubt[1] == "." or (doubt == "1,230" and has_whole) else None
+        has_whole = "12" in column.kinds
+        if in_file or self.separator != ";":
+            return in_file or ("." if doubt[1] == "." or (doubt == "1,230" and has_whole) else None)
+        return "," if (doubt[1] == "," and not has_whole) or (doubt == "1.230" and has_whole) else None
 
 
-def typed(block: pl.DataFrame, readings: dict[str, Reading]) -> pl.DataFrame:
-    return block.select(
-        reading.of(pl.nth(i)).alias(name) for i, (name, reading) in enumerate(readings.items())
-    )
+def typed(block: pl.DataFrame, readings: Sequence[Reading]) -> pl.DataFrame:
+    columns, alike = block.get_columns(), defaultdict(list)
+    for i, reading in enumerate(readings):
+        alike[reading, columns[i].dtype].append(i)
+    for (reading, dtype), positions in alike.items():
+        cells = pl.concat(columns[i] for i in positions)
+        values = reading.of(cells) if dtype == pl.String else cells.cast(reading.dtype)
+        for k, i in enumerate(positions):
+            columns[i] = values.slice(k * block.height, block.height).alias(columns[i].name)
+    return pl.DataFrame(columns)

@@ -1,191 +1,246 @@
-"""CSV and its relatives: the layout of a file, then its cells as text, a block at a time."""
+"""CSV and its relatives as a grid of cells. clevercsv finds the separator, and Arrow parses."""
 
-import csv
-import io
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import islice
-from pathlib import Path
+from typing import Any
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
+from pyarrow import csv
 
-from ebpipe.core.errors import InputError, require
-from ebpipe.files.headers import NUMBER, column_names, find_header, has_number, is_comment
-from ebpipe.files.text import MAX_LINE, encoding_of, text_blocks
+from ebpipe.core.errors import InputError
+from ebpipe.files.grid import Block, Grid
+from ebpipe.files.headers import HEAD, NUMBER, Header, Line, find_header, is_number
+from ebpipe.files.request import Request
+from ebpipe.files.text import BLOCK, Content, encoding_of, text_blocks
 
-SEPARATORS = "\t;,| "  # of two that fit equally well the earlier wins: 1,5;2,5 is two numbers
-MAX_COLUMNS = 20_000
-
-csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
+SEPARATORS = "\t;,|"
+NO_SEPARATOR = "\x1f"  # for a file of one column
 
 
-@dataclass(frozen=True)
-class Delimited:
-    path: Path
-    encoding: str
-    separator: str
-    names: list[str]
-    header_lines: int
+def delimited_grid(content: Content, request: Request) -> Grid:
+    encoding = encoding_of(content, request)
+    head = _head(text_blocks(content, encoding, 2**16), int(request.options.header or 0))
+    given = request.options.separator
+    if head.startswith("sep=") and head[5:6] == "\n":  # Excel's hint, a comment to us
+        given, head = given or head[4], "# " + head
+    separator, header = _layout(head, given, content.name.suffix.lower() in (".csv", ".tsv"), request)
 
-    @classmethod
-    def of(cls, path: Path) -> "Delimited":
-        encoding = encoding_of(path)
-        head = "".join(islice(text_blocks(path, encoding, 2**18), 4))
-        require(head and not head.isspace(), "the file is empty.")
-        if head.startswith("sep=") and head[5:6] == "\n":  # Excel's hint, a comment to us
-            separator, head = head[4], "# " + head
-        else:
-            separator = _separator(head, {".csv", ".tsv"}.isdisjoint(map(str.lower, path.suffixes)))
-        header_lines, header, below = _sample(head, separator)
-        longer = [row for row in below if len(row) == len(header) + 1]
-        has_row_names = len({row[0] for row in longer}) == len(longer) > max(len(below) / 2, 1)
-        if has_row_names and any(row[-1] for row in longer):
-            header = ["", *header]  # as R's write.table leaves it
-        while len(header) > 1 and not header[-1] and not any(any(row[len(header) - 1 :]) for row in below):
-            header = header[:-1]  # separators at the ends of lines
-        require(len(header) <= MAX_COLUMNS, f"it has more than {MAX_COLUMNS:,} columns.")
-        return cls(path, encoding, separator, column_names(header), header_lines)
+    def blocks(integers: Callable[[], Collection[int]]) -> Iterator[Block]:
+        above = 0
+        for text, is_last in _marking_last(text_blocks(content, encoding)):
+            if above < header.end:
+                *skipped, text = text.split("\n", header.end - above)
+                above += len(skipped)
+            block, count = _block(text, separator, len(header.cells), above, integers())
+            above += count
+            yield replace(block, is_last=is_last)
 
-    def blocks(self, integers: Callable[[], Collection[str]]) -> Iterator[pl.DataFrame]:
-        """The rows under the header, as stripped text. An empty cell is null.
+    if (
+        separator == NO_SEPARATOR
+    ):  # only quotes around a number such as "1,234" show that commas would separate
+        return Grid(header, "," if re.search('(?m)^"[0-9]+,', head) else "\t", blocks)
+    return Grid(header, separator, blocks)
 
-        `integers` names the columns that have held plain integers so far. They come as Int64 where that
-        loses nothing, which is much faster.
-        """
-        lines = 0
-        held = pl.DataFrame(schema=dict.fromkeys(self.names, pl.String))
-        for text in text_blocks(self.path, self.encoding):
-            if lines < self.header_lines:
-                *above, text = text.split("\n", self.header_lines - lines)
-                lines += len(above)
-            regular = text.rstrip("\n") + "\n" if len(self.names) > 1 and text.endswith("\n\n") else text
-            block = self._parse(regular, integers())
-            if block is None:
-                block = self._read(self._tidy(text, lines), ",")
-                lines += text.count("\n")
-            else:
-                lines += block.height + len(text) - len(regular)
-            if any(space in text for space in ' "\u00a0\t' if space != self.separator):
-                block = block.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
-            if block.width == 1:
-                # Here an empty line is a missing value, unless only empty lines follow it.
-                block = pl.concat([held.cast(block.dtypes[0]), block])
-                end = block.select(pl.first().is_not_null().arg_true().last() + 1).item() or 0
-                block, held = block.head(end), block.slice(end)
-            elif all(block.null_count().row(0)):
-                block = block.filter(pl.any_horizontal(pl.all().is_not_null()))
-            yield block
 
-    def locate(self, cell: str) -> str:
-        lines = (line for text in text_blocks(self.path, self.encoding) for line in text.split("\n")[:-1])
-        found = (n for n, line in enumerate(lines, 1) if n > self.header_lines and cell in line)
-        return f"line {next(found)}"
+def _head(blocks: Iterator[str], header_line: int) -> str:
+    lines, count, size = [], -header_line, 0
+    for line in (line for block in blocks for line in block[:-1].split("\n")):
+        lines.append(line + "\n")
+        count += len(lines) <= header_line or not line.startswith("#")
+        size += len(line) * (count > 0)
+        if count > HEAD or (size > BLOCK // 8 and count > 10):
+            break
+    return "".join(lines)
 
-    def _read(self, text: str, separator: str, integers: Collection[str] = ()) -> pl.DataFrame:
-        # A header line of our own fixes the width, whatever the first row holds.
-        schema = {str(i): pl.Int64 if name in integers else pl.String for i, name in enumerate(self.names)}
-        block = pl.read_csv(f"{separator.join(schema)}\n{text}".encode(), separator=separator, schema=schema)
-        block.columns = self.names
-        return block
 
-    def _parse(self, text: str, integers: Collection[str]) -> pl.DataFrame | None:
-        """The block's cells if it is regular, with one full row on each line."""
-        separator, is_quoted = self.separator, '"' in text
-        if separator == " " and not is_quoted:
-            text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
-        elif separator == " " and _contains(text, r"  |\t|^ | $"):
-            return None
-        if ("#" in text and _contains(text, "^#")) or (is_quoted and f'{separator} "' in text):
-            return None
-        if integers and _has_padded_number(text, separator):
-            integers = ()
+def _layout(head: str, given: str | None, is_csv: bool, request: Request) -> tuple[str, Header]:
+    """The separator and the header. What does not split both names and rows is only part of a cell."""
+    for separator in [given] if given else [*_dialect(head), " ", NO_SEPARATOR]:
+        lines = _lines(head, separator)
         try:
-            block = self._read(text, separator, integers)
-        except pl.exceptions.PolarsError:
-            return self._parse(text, ()) if integers else None
-        if is_quoted and block.height != text.count("\n"):
-            return None
-        if block[:, -1].has_nulls():  # polars pads a short row silently, so count the separators
-            texts = block.select(pl.col(pl.String)).get_columns() if is_quoted else []
-            within = sum(int(cells.str.count_matches(separator, literal=True).sum()) for cells in texts)
-            if text.count(separator) - within != block.height * (block.width - 1):
-                return None
-        return block
-
-    def _tidy(self, text: str, lines_above: int) -> str:
-        """An irregular block as regular CSV, without its comments. A ragged row is refused."""
-        if text.count('"') % 2:
-            _refuse_open_quote(text, self.separator, lines_above)
-        width, tidy = len(self.names), io.StringIO()
-        writer = csv.writer(tidy, lineterminator="\n")
-        for line, row in _records(text, self.separator, lines_above):
-            fits = len(row) >= width and not any(row[width:])
-            # A full row whose id starts with # is data.
-            if is_comment(row) and not (fits and (has_number(row) or row[0][:2] not in ("# ", "##"))):
-                continue
-            if any(row) and not fits:
-                raise InputError(
-                    f"line {line} has {len(row)} field{'s' * (len(row) != 1)} where the header has {width}: "
-                    f"{self.separator.join(row)[:80]!r}. Mend or remove the line, or get the file again "
-                    "if it was cut short."
-                )
-            writer.writerow(row[:width])
-        return tidy.getvalue()
+            header = _fitted(find_header(lines, request), separator, request)
+        except InputError:
+            if separator != " " or given or any(len(line.cells) > 2 for line in lines):
+                raise
+            continue
+        width, rows = len(header.cells), header.rows
+        if separator == " ":  # spaces also stand between the words of a single column
+            is_even = sum(len(row.cells) == width for row in rows) >= len(rows) / 2
+            is_table = is_even and (any(row.has_number for row in rows) or not (is_csv or header.titles))
+        else:
+            split = sum(len(row.cells) > 1 for row in rows)
+            is_table = (split > 0 and split + 1 >= len(rows) - split) or not (header.titles or rows[1:])
+        if width > 1 and is_table:
+            break
+    return separator, header
 
 
-def _contains(text: str, pattern: str) -> bool:
-    return pl.Series([text]).str.contains(f"(?m){pattern}").item()  # far faster than `re` on a large block
+def _dialect(head: str) -> list[str]:
+    """The separator, if any of the usual ones is on many lines."""
+    lines = [line for line in head.split("\n") if line[:2] not in ("", "#", "# ", "##")]
+    reach = {mark: sum(mark in line for line in lines) for mark in SEPARATORS}
+    candidates = [mark for mark, count in reach.items() if count > max(reach.values()) / 2]
+    if len(candidates) < 2:
+        return candidates
+    import clevercsv  # which takes 0.2 s
+
+    sample = "\n".join(islice((line[:2000] for line in lines if any(map(line.count, candidates))), 30))
+    dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
+    return sorted(candidates, key=lambda mark: not (dialect and mark == dialect.delimiter))
+
+
+def _fitted(header: Header, separator: str, request: Request) -> Header:
+    """The header, widened to the rows where they have row names or a separator at their ends."""
+    cells, rows = header.cells, header.rows
+    width, count = Counter(len(row.cells) for row in rows).most_common(1)[0] if rows else (0, 0)
+    if count <= len(rows) / 2 or width == len(cells):
+        return header
+    usual = [row.cells for row in rows if len(row.cells) == width]
+    if not any(any(line[min(width, len(cells)) :]) for line in [cells, *usual]):
+        return replace(header, cells=(cells + [""] * width)[:width])
+    has_row_names = width == len(cells) + 1 and len({row[0] for row in usual}) == count > 1
+    if width == 2:  # or one column, of words with spaces or of numbers with commas
+        has_row_names &= all(is_number(row[1]) for row in usual)
+        has_row_names &= not all(NUMBER.fullmatch(separator.join(row)) for row in usual)
+    if has_row_names:
+        request.note("The header is one name short, as R writes it, so the first column is column_1.")
+    return replace(header, cells=["", *cells]) if has_row_names else header
+
+
+def _marking_last(blocks: Iterator[str]) -> Iterator[tuple[str, bool]]:
+    """The last block is never short, so that it holds all of the footnotes."""
+    text, following = next(blocks, ""), next(blocks, "")
+    for block in blocks:
+        yield text, False
+        text, following = following, block
+    yield text + following, True
+
+
+def _lines(text: str, separator: str) -> list[Line]:
+    """A few lines of any widths. A record that spans lines has the number of its last."""
+    table, ragged = _parse(_regular(text, separator), separator, 1)
+    singles, lines, number = iter(table.column(0).to_pylist()), [], 0
+    for i in range(len(table) + len(ragged)):
+        cells = ragged.get(i) or [next(singles) or ""]
+        number += 1 + "".join(cells).count("\n")
+        lines.append(Line(number, [cell.strip() for cell in cells]))
+    return lines
+
+
+def _block(text: str, separator: str, width: int, above: int, integers: Collection[int]) -> tuple[Block, int]:
+    """The cells of some text that has `above` lines above it, and the number of its lines."""
+    text = _regular(text, separator)
+    try:
+        integers = () if integers and _has_padded_number(text, separator) else integers
+        table, ragged = _parse(text + "\n", separator, width, integers)  # an open quote swallows this line
+    except pa.ArrowInvalid:
+        if not integers:
+            raise
+        return _block(text, separator, width, above, ())
+    if ragged and integers:
+        return _block(text, separator, width, above, ())
+    cells = pl.DataFrame(table)
+    if ragged:
+        fitted = [[cell or None for cell in (row + [""] * width)[:width]] for row in ragged.values()]
+        order = np.concatenate([np.delete(np.arange(len(cells) + len(ragged)), list(ragged)), list(ragged)])
+        cells = pl.concat([cells, pl.DataFrame(fitted, cells.schema, orient="row")])[np.argsort(order)]
+    count = text.count("\n") if '"' in text else len(cells) - 1
+    lines: Any = range(above + 1, above + len(cells) + 1)
+    if count != len(cells) - 1:
+        lines = _spanning(cells, ragged, separator, above, count)
+    cells = cells.head(-1)
+    if any(space in text for space in ' "\u00a0\t' if space != separator):
+        cells = cells.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
+    by_line = {int(lines[i]): [cell.strip() for cell in row] for i, row in ragged.items()}
+    return Block(cells, lines[:-1], by_line, is_last=False), count
+
+
+def _parse(
+    text: str, separator: str, width: int, integers: Collection[int] = ()
+) -> tuple[pa.Table, dict[int, list[str]]]:
+    """The records of this width and, by position, the cells of the others."""
+    others: dict[int, dict[int, str]] = defaultdict(dict)
+
+    def set_aside(row: Any) -> str:
+        others[row.actual_columns][row.number - 1] = row.text
+        return "skip"
+
+    data = (text or "\n").encode()
+    types = {str(i): pa.int64() if i in integers else pa.string() for i in range(width)}
+    table = csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(data) + 1),
+        csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, invalid_row_handler=set_aside),
+        csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True, check_utf8=False),
+    )
+    ragged = {}
+    for other_width, records in others.items():
+        columns = _parse("\n".join(records.values()) + "\n", separator, other_width)[0].to_pydict().values()
+        ragged |= {i: [cell or "" for cell in row] for i, *row in zip(records, *columns, strict=True)}
+    return table, ragged
+
+
+def _spanning(
+    cells: pl.DataFrame, ragged: dict[int, list[str]], separator: str, above: int, count: int
+) -> Any:
+    """Each record's first line, where cells hold line breaks. A quote that has swallowed rows is refused."""
+    breaks = pl.sum_horizontal(pl.col(pl.String).str.count_matches("\n", literal=True), pl.lit(0))
+    spans = 1 + cells.with_columns(breaks=breaks)["breaks"].to_numpy().astype(int)
+    for i, row in ragged.items():
+        spans[i] = 1 + "".join(row).count("\n")
+    lines = above + 1 + np.cumsum(spans) - spans
+    for i in np.flatnonzero(spans > 1).tolist():
+        row = ragged.get(i) or ["" if cell is None else str(cell) for cell in cells.row(i)]
+        is_open = i == len(cells) - 1 and lines[i] <= above + count
+        if is_open or _holds_rows(row, separator, cells.width):
+            fault = "never closes" if is_open else f"takes in the rows down to line {lines[i] + spans[i] - 1}"
+            raise InputError(
+                f"line {lines[i]} opens a quote that {fault}. Close or remove it, write out any ditto marks, or "
+                "get the file again if it was cut short.",
+                excerpt=Line(lines[i], row).excerpt.partition("\n")[0],
+            )
+    return lines
+
+
+def _holds_rows(row: list[str], separator: str, width: int) -> bool:
+    """Whether, with its quotes ignored, a record is several rows."""
+    whole = separator.join(cell if "\n" in cell else "" for cell in row)
+    widths = [line.count(separator) + 1 for line in whole.split("\n") if line]
+    cell = next(cell for cell in row if "\n" in cell)
+    is_ditto = cell[0] in (separator, "\n")
+    has_number = any(map(NUMBER.fullmatch, re.split(f"[\n{re.escape(separator)}]", cell)))
+    return widths.count(width) > max(len(widths) * 2 / 3, 1) and (is_ditto or has_number or len(widths) > 2)
+
+
+def _regular(text: str, separator: str) -> str:
+    """Without the spaces that align columns, or that would hide an opening quote."""
+    quoted = '"(?:[^"]|"")*"'
+    if separator == " ":
+        gaps = (f"({quoted})?[ \t]+", "$1 ") if '"' in text else ("[ \t]{2,}|\t", " ")
+        text = _replaced(text.replace("\n", " \n"), *gaps)
+        return text.replace(" \n", "\n").replace("\n ", "\n").lstrip(" ")
+    if '"' in text and ' "' in text:
+        return _replaced(text, rf"(?m)(^|\x{ord(separator):02x}) *({quoted})", "$1$2")
+    return text
+
+
+def _replaced(text: str, pattern: str, replacement: str) -> str:
+    return pl.Series([text]).str.replace_all(pattern, replacement).item()  # far faster than `re`
 
 
 def _has_padded_number(text: str, separator: str) -> bool:
-    """Whether a cell starts as 007, -07 or +7 do, which an integer would not keep."""
-    # Three short patterns run on vector instructions; one that joins them is ten times slower.
-    before = "".join(start for start in f'\n{separator} "' if start in text)
-    starts = (start for sign, start in (("0", "0[0-9]"), ("-", "-0[0-9]"), ("+", "[+]")) if sign in text)
-    return any(_contains("\n" + text, f"[{before}]{start}") for start in starts)
-
-
-def _records(text: str, separator: str, lines_above: int = 0) -> Iterator[tuple[int, list[str]]]:
-    """Each record's last line, and its stripped cells."""
-    lines = (line.replace("\t", " ").strip() + "\n" for line in io.StringIO(text))
-    reader = csv.reader(
-        lines if separator == " " else io.StringIO(text), delimiter=separator, skipinitialspace=True
-    )
-    return ((lines_above + reader.line_num, list(map(str.strip, row))) for row in reader)
-
-
-def _refuse_open_quote(text: str, separator: str, lines_above: int) -> None:
-    # A line put after the end is swallowed by a cell that is still open.
-    *ends, (_, last) = [(lines_above, [""]), *_records(text + "end\n", separator, lines_above)]
-    require(
-        last == ["end"],
-        f"line {ends[-1][0] + 1} opens a quote that never closes. Close it, or get the file again if it was "
-        "cut short.",
-    )
-
-
-def _sample(head: str, separator: str) -> tuple[int, list[str], list[list[str]]]:
-    """The header's line, the header, and the first rows of data."""
-    records = list(islice(_records(head, separator), 100 + head.count("\n#")))
-    line, header = records.pop(top := find_header([row for _, row in records]))
-    return line, header, [row for _, row in records[top:] if any(row) and not is_comment(row)]
-
-
-def _separator(head: str, may_be_aligned: bool) -> str:
-    """The one that best splits the top of the file into a header and rows of its width."""
-    fit = {}
-    for separator in (separator for separator in SEPARATORS if separator in head):
-        line, header, below = _sample(head, separator)
-        even = sum(len(row) - len(header) in (0, 1) for row in below) / max(len(below), 1)
-        has_numbers = any(map(has_number, below))
-        if len(header) == 1:  # row names and one column, unless these are decimal commas
-            is_possible = all(len(row) == 2 and has_number(row[1:]) for row in below)
-            is_possible &= not all(NUMBER.fullmatch(separator.join(row)) for row in below)
-        else:  # spaces also stand between the words of a single column
-            is_possible = separator != " " or (
-                even >= 0.5 and (has_numbers or (may_be_aligned and line == 1))
-            )
-        if is_possible:
-            fit[separator] = (even >= 0.5, len(header) > 1, has_numbers, even, separator != " ", -line)
-    # With one column, only quotes around a number such as "1,234" show that commas would separate.
-    return max(fit, key=fit.__getitem__, default="," if _contains(head, '^"[0-9]+,') else "\t")
+    """Whether a cell starts as 007, 0x1F, -07 or +7 do, which an integer would not keep."""
+    codes = np.frombuffer(f"\n{text}\n\n".encode(), np.uint8)
+    is_gap = (codes <= ord('"')) | (codes == ord(separator))
+    first, second = codes[1:-2], codes[2:-1]
+    is_padded = (first == ord("0")) & (second >= ord("0")) & ~is_gap[2:-1]
+    if "-" in text or "+" in text:
+        is_padded |= (first == ord("+")) | (
+            (first == ord("-")) & (second == ord("0")) & (codes[3:] != ord("."))
+        )
+    return bool((is_padded & is_gap[:-3]).any())

@@ -2,6 +2,7 @@
 
 import math
 import os
+from decimal import Decimal
 from pathlib import Path
 
 import polars as pl
@@ -116,4 +117,5 @@ def _held_by_excel(cell: object) -> object:
     """Excel has no infinity, and keeps 15 digits of a number."""
     if isinstance(cell, float) and not math.isfinite(cell):
         return None if math.isnan(cell) else str(cell)
-    return str(cell) if isinstance(cell, int) and abs(cell) >= 10**15 else cell
+    is_long = isinstance(cell, int | Decimal) and (abs(cell) >= 10**15 or Decimal(f"{cell:.15g}") != cell)
+    return str(cell) if is_long else cell
