@@ -33,7 +33,7 @@ KINDS = {
     "0,50": f"{WHOLE}?,[0-9]+",
     "NA": "|".join(map(re.escape, MISSING)),
     "long": "-?([1-9][0-9]{15,17}|[1-8][0-9]{18})",
-    "1e-400": r"[-+]?[0-9.,]+[eE]((-32[4-9]|\+?309|\+?3[12][0-9])|[-+]?(3[3-9]|[4-9][0-9]|[1-9][0-9]{2,})[0-9])",
+    "1e-400": r"[-+]?[0-9.,]+[eE](-32[4-9]|\+?3(09|[12][0-9])|[-+]?(3[3-9]|[4-9][0-9]|[1-9][0-9]{2,})[0-9])",
     "1e-5": rf"[-+]?{WHOLE}(\.[0-9]+[eE][-+]?|[eE][-+])[0-9]+|-{WHOLE}[eE][0-9]+|(?i:[-+]?inf(inity)?)",
     "1E3": rf"\+?{WHOLE}[eE][0-9]+|\+[0-9]{{1,15}}|-0",  # or +44: codes, unless they stand among fractions
     "007": r"[-+]?[0-9]+\.?[0-9]*([eE][-+]?[0-9]+)?|([0-9]{3}\.){3}[0-9]{3}",  # or an IP address
@@ -201,8 +201,7 @@ class Survey:
                 )
             if bounds := column.dress["bound"]:
                 self.request.note(
-                    f"Took the largest value allowed by {bounds:,} bound{'s' * (bounds > 1)}, such as <0.001, "
-                    f"in column '{column.name}'."
+                    f"Used the bound, as 0.001 for <0.001, in {bounds:,} of the cells in '{column.name}'."
                 )
             if percents := column.dress["percent"]:
                 bare = column.kinds.total() - column.kinds["word"] - column.kinds["NA"] - percents

@@ -200,8 +200,8 @@ def _spanning(
         if is_open or _holds_rows(row, separator, cells.width):
             fault = "never closes" if is_open else f"takes in the rows down to line {lines[i] + spans[i] - 1}"
             raise InputError(
-                f"line {lines[i]} opens a quote that {fault}. Close or remove it, write out any ditto marks, or "
-                "get the file again if it was cut short.",
+                f"line {lines[i]} opens a quote that {fault}. Close or remove it, write out any ditto marks, "
+                "or get the file again if it was cut short.",
                 excerpt=Line(lines[i], row).excerpt.partition("\n")[0],
             )
     return lines

@@ -144,8 +144,8 @@ class Grid:
             shared = set(map(key, line.cells)) & set(map(key, names))
             if line.cells != header and len(shared) > 1 and not line.has_number and numeric:
                 raise InputError(
-                    f"line {line.number} looks like the header of another table. Keep one table in a file, or "
-                    f"set `header` to {line.number} to read that one.",
+                    f"line {line.number} looks like the header of another table. Keep one table in a file, "
+                    f"or set `header` to {line.number} to read that one.",
                     excerpt=line.excerpt,
                 )
         return [line for line in lines if line.cells == header and (numeric or header[1:])]

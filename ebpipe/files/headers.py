@@ -97,17 +97,11 @@ def _top(lines: list[Line], request: Request, is_named: bool = True) -> int:
     filled = [row.filled + (not row.cells[0] and all(row.cells[1:])) for row in rows]
     numeric = [row.has_number for row in rows]
     top = next((k for k, count in enumerate(filled) if count > 1), 0)  # a lone cell is a title
-    if max(filled) == 1 and any(numeric[1:]):  # except just above a lone column of numbers
-        top = (
-            max(numeric.index(True) - 1, 0) if any(b.number > a.number + 1 for a, b in pairwise(rows)) else 0
-        )
-        top *= not any(numeric[:top]) and rows[top].number > rows[max(top - 1, 0)].number + 1
     if not is_named:
         return kept[top]
     above = lines[max(kept[0] - 1, 0)]
     if kept[0] and numeric[0] and all(above.cells) and len(above.cells) == len(rows[0].cells):
-        if len(above.cells) > 1 or above.cells[0][1:2] not in "# ":
-            return kept[0] - 1  # no comment, but a header such as #CHROM or '# of claims'
+        return kept[0] - 1  # no comment, but a header such as #CHROM or '# of claims'
     if top and max(filled) == 2 and numeric[top] and rows[top].number == rows[top - 1].number + 1:
         top -= 1  # one name, over row names and a column
     # Names over numbers, below emptier lines, or below titles that an empty line or a year gives away.

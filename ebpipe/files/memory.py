@@ -41,7 +41,7 @@ def from_memory(table: Any) -> pl.DataFrame:
 
 
 def polars_type(kind: Any) -> Any:
-    """An Arrow type, or the nearest that polars has: UTC for a zone such as +05:30, and text for long decimals."""
+    """The nearest Arrow type that polars has: UTC for a zone such as +05:30, text for long decimals."""
     import pyarrow as pa
 
     if pa.types.is_timestamp(kind) and re.match(r"[-+]\d", kind.tz or ""):

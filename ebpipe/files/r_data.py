@@ -80,7 +80,7 @@ class Value:
 
 
 def read_r(path: Path, stem: str, is_single: bool, request: Request) -> pl.DataFrame:
-    """An rds file's object; of an rda file's, or of a list's, the only table or the one named as the file is."""
+    """The file's object. Of several, or of a list, the only table or the one that is named as the file is."""
     altrep = dict(parser.DEFAULT_ALTREP_MAP) | {b"deferred_string": _deferred_string}
     with warnings.catch_warnings(action="ignore"):
         data = parser.parse_file(

@@ -259,7 +259,7 @@ def _read_text(frame: pl.LazyFrame, names: list[str], request: Request) -> pl.La
 
 @contextmanager
 def _blaming(what: str) -> Iterator[None]:
-    """Libraries fail on a damaged file in many ways, and may quote it. All become an InputError that does not."""
+    """Libraries fail on a damaged file in many ways, and may quote it. All become one InputError."""
     try:
         yield
     except InputError as error:

@@ -14,9 +14,9 @@ PREFIX = ".ebpipe-draft-"
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, in a private folder. On success that file takes the place, and the mode, of `path`."""
+    """A path to write to, in a private folder. On success it takes the place, and the mode, of `path`."""
     path = path.resolve()  # a link stays a link
-    _clear_abandoned(path.parent)
+    clear_abandoned(path.parent)
     folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=path.parent))
     try:
         with FileLock(folder / "lock"):
@@ -32,7 +32,7 @@ def replacing(path: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _clear_abandoned(parent: Path) -> None:
+def clear_abandoned(parent: Path) -> None:
     """A writer makes `draft` once it holds the lock, so a free lock beside one means that it was killed."""
     for draft in parent.glob(f"{PREFIX}*/draft"):
         with suppress(OSError), FileLock(draft.with_name("lock"), timeout=0):

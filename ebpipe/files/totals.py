@@ -9,6 +9,7 @@ at the table's edge.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from math import comb
 from typing import Any
 
@@ -19,14 +20,15 @@ from ebpipe.core.errors import InputError
 from ebpipe.files.numbers import is_text
 from ebpipe.files.request import Request, listed
 
-SURE, DOUBTFUL = 1e-6, 1e-3  # below these chances, rows are left out, or are refused
+SURE, DOUBTFUL = 1e-6, 2e-3  # below these chances, rows are left out, or are refused
 ADDITIVE = ("count", "exposure", "successes", "trials", "frequency")  # roles that a total must sum
 MAX_COLUMNS, MAX_LEVELS = 12, 50
 CHOICES = np.array([[comb(i + j, j) for j in range(MAX_COLUMNS + 1)] for i in range(MAX_COLUMNS + 1)])
 HEAD = 20_000  # rows of a long table in which subtotals are looked for, before all of it is searched
 WORDS = (
-    r"(?i)\b((sub|grand )?-?tota(ls?|le|li|al|ux|lt)|sum(m[ae])?|suma|overall|all|gesamt\w*|insgesamt|ensemble"
-    r"|zwischensumme|razem|ogółem|celkem|összesen|yhteensä|toplam|итого|всего)\b|[合总總小]計|[合总小]计|합계"
+    r"(?i)\b((sub|grand )?-?tota(ls?|le|li|al|ux|lt)|sum(m[ae])?|suma|overall|all|gesamt\w*|insgesamt"
+    r"|zwischensumme|ensemble|razem|ogółem|celkem|összesen|yhteensä|toplam|итого|всего)\b"
+    r"|[合総總总小][計计]|합계"
 )
 
 Array = Any  # of numpy's, of several types
@@ -46,7 +48,7 @@ class Table:
     additive: Array  # whether a column must sum
     labels: Array  # rows by columns, as codes
     is_named: Array  # as totals are
-    is_odd: Array  # with no label where most rows have one, or a word where most have numbers
+    is_odd: Array  # with no label where most rows have one, or no digit in it where most have one
     may_be_total: Array
     is_numbered: bool  # by its first column
 
@@ -59,8 +61,10 @@ class Table:
         named, odd = (np.where(mark, mark.mean(), 1) for mark in (self.is_named, self.is_odd))
         return np.minimum(named, odd)
 
-    def match(self, total: Array, parts: Array, holes: Array, n_parts: Array) -> tuple[Array, Array]:
-        """For each of several totals, the chance of so good a match, or infinity; and the columns that match."""
+    def match(
+        self, total: Array, parts: Array, holes: Array, n_parts: Array, is_plain: Array = False
+    ) -> tuple[Array, Array]:
+        """For each total: the chance of so good a match, or infinity; and the columns that match."""
         excess, size = np.abs(total - parts), np.maximum(np.abs(parts), self.steps)
         is_filled = np.abs(total) > 0
         is_exact = is_filled & (excess < self.steps / 2)
@@ -68,9 +72,8 @@ class Table:
         is_near = is_filled & ~is_exact & (is_rounded | ((holes > 0) & (total > parts) & (excess <= parts)))
         matches = is_exact | is_near
         share = np.minimum((2 * excess + self.steps) / size, 1)
-        share[:, (self.values < 0).any(axis=0)] = (
-            1  # numbers of both signs have small sums, which are often hit
-        )
+        # Numbers of both signs have small sums, which are often hit. Equal parts add up by design.
+        share = np.where((self.values < 0).any(axis=0) | is_plain, 1, share)
         exact, near = np.where(is_exact, share, 0), np.where(is_near, share, 0).max(axis=1)
         chance = np.sqrt(
             np.where(is_exact, share, 1).prod(axis=1) * np.where(is_exact.any(1), exact.max(1), 1)
@@ -118,8 +121,8 @@ def find_totals(frame: pl.LazyFrame, request: Request, lines: Callable[[], Array
     where = listed(lines()[rows].tolist(), unit) + _names(shown.select(labels), request)
     if is_refused:
         raise InputError(
-            f"the numbers on {where} may be totals of other rows. Set `totals` to true to leave out such rows, "
-            "or to false if they are units like the rest.",
+            f"the numbers on {where} may be totals of other rows. Set `totals` to true to leave out such "
+            "rows, or to false if they are units like the rest.",
             excerpt=" | ".join(str(cell) for cell in frame.slice(rows[0], 1).collect().row(0)[:MAX_COLUMNS]),
         )
     request.note(f"Left out {where}, as totals of other rows. Set `totals` to false to keep every row.")
@@ -170,8 +173,8 @@ def _table(
     is_named, is_odd = np.zeros((2, len(rows)), bool)
     for column in labels:
         is_named |= column.str.contains(WORDS).fill_null(False).to_numpy()
-        for mark in (column.is_null(), column.cast(pl.Float64, strict=False).is_null()):
-            is_odd |= mark.to_numpy() & (mark.sum() <= len(rows) / 3)
+        for mark in (column.is_null(), ~column.str.contains(r"\d").fill_null(False)):
+            is_odd |= mark.to_numpy() & (mark.sum() < len(rows) / 2)
     may_be_total = rows >= 0
     additive = np.isin(roles, ADDITIVE)
     if "frequency" in roles:  # the other roles are then values, which a total does not have
@@ -179,7 +182,7 @@ def _table(
         has_value = ~np.isnan(values[:, np.not_equal(roles, "") & ~additive])
         is_odd |= ~has_value.all(axis=1)
         may_be_total &= is_named | ~has_value.all(axis=1) | (has_value.shape[1] == 0)
-    codes = np.array([column.rank("dense").fill_null(0).to_numpy() for column in labels]).reshape(
+    codes = np.array([column.rank("dense").fill_null(0).to_numpy() for column in labels], int).reshape(
         -1, len(rows)
     )
     steps = np.array([_step(column) for column in np.abs(np.nan_to_num(values.T))])
@@ -200,7 +203,13 @@ def _search(table: Table, trusts_doubt: bool) -> list[Total]:
     """Totals hide one another, so the surest are taken out and the search is made again."""
     found: list[Total] = []
     while len(table.rows) > 2:
-        candidates = [*_single_rows(table), *_sets(table), *_runs(table), *_runs(table.take(np.s_[::-1]))]
+        candidates = [
+            *_single_rows(table),
+            *_marked_rows(table),
+            *_levels(table),
+            *_runs(table),
+            *_runs(table.take(np.s_[::-1])),
+        ]
         candidates = sorted((c for c in candidates if c.chance < DOUBTFUL), key=lambda c: c.chance)
         if not candidates:
             break
@@ -236,7 +245,7 @@ def _single_rows(table: Table) -> Iterator[Total]:
             exceeds = (filled[i] >= parts) & (parts > 0) & (table.additive | ~table.additive.any())
             yield Total([table.rows[i]], 0 if np.isfinite(chance) else SURE if exceeds.any() else np.inf)
         elif np.isfinite(chance):
-            # Even under a Pareto tail of index 1, the largest is t times the next with a chance of only 1 / t.
+            # Even in a Pareto tail of index 1, the largest is t times the next with a chance of 1 / t.
             chance *= (
                 min((np.abs(others).max(axis=0)[matches] / np.abs(filled[i, matches])).max(), 1) * rarity[i]
             )
@@ -245,31 +254,51 @@ def _single_rows(table: Table) -> Iterator[Total]:
                 chance *= 2 / n  # at the edge, and not for being sorted
             if table.is_numbered and not (table.is_odd[i] or matches.all()):
                 chance *= 100  # as the zeros of a frequency table are
-            yield _weighed(table, [i], chance, matches)
+            is_nameless = np.flatnonzero(table.labels[:, :1] == 0).tolist() == [
+                i
+            ]  # alone, so never a plain row
+            yield _weighed(table, [i], min(chance, SURE) if is_nameless else chance, matches)
 
 
-def _sets(table: Table) -> Iterator[Total]:
-    """Rows that share a mark or a label, such as 'Both sexes', and together are the sum of the rest."""
+def _marked_rows(table: Table) -> Iterator[Total]:
+    """Rows with a total's name, or with no label, that together are the sum of the rest."""
     filled, holes, n = np.nan_to_num(table.values), np.isnan(table.values), len(table.rows)
-    levels = [
-        codes == level
-        for codes in table.labels.T
-        if len(distinct := np.unique(codes)) <= MAX_LEVELS
-        for level in distinct
-    ]
-    for i, members in enumerate([table.is_named, table.is_odd, *levels]):
-        size = members.sum()
-        if not 2 <= size <= n / (2 if i < 2 else 3) or not table.may_be_total[members].all():
-            continue
-        total, rest = filled[members].sum(axis=0), filled[~members].sum(axis=0)
-        for depth in (1, 2, 3) if i < 2 else (1,):  # subtotals and their total count each row twice
-            (chance,), (matches,) = table.match(
-                total[None] / depth, rest[None], holes[~members].sum(0), np.array([n])
+    for marked in (table.is_named, table.is_odd):
+        if 2 <= marked.sum() <= 2 * n / 3 and table.may_be_total[marked].all():
+            # Subtotals and their total count each row twice.
+            total = filled[marked].sum(axis=0) / np.array([[1], [2], [3]])
+            chances, matches = table.match(
+                total, filled[~marked].sum(0), holes[~marked].sum(0), np.full(3, n)
             )
-            is_named = table.is_named[members].all() and np.isfinite(chance)
-            yield _weighed(
-                table, members, chance * (SURE if is_named else 1 if i < 2 else len(levels)), matches
-            )
+            weight = SURE if marked is table.is_named else 10
+            yield _weighed(table, marked, chances.min() * weight, matches[chances.argmin()])
+
+
+def _levels(table: Table) -> Iterator[Total]:
+    """Rows with a label such as 'Both sexes', which are the sum of the others for each of a second label."""
+    filled, holes = np.nan_to_num(table.values), np.isnan(table.values)
+    for codes, groups in permutations(table.labels.T, 2):
+        levels, sizes = np.unique(codes, return_counts=True)
+        for level in levels[(sizes > 1) & (sizes <= len(codes) / 3)] if len(levels) <= MAX_LEVELS else ():
+            members = codes == level
+            if not table.may_be_total[members].all():
+                continue
+            if not (np.abs(filled[members].sum(0) * 2 - filled.sum(0)) < table.steps / 2).any():
+                continue
+            total, parts, hidden, first = np.zeros((4, groups.max() + 1, filled.shape[1]))
+            np.add.at(total, groups[members], filled[members])
+            np.add.at(parts, groups[~members], filled[~members])
+            np.add.at(hidden, groups[~members], holes[~members])
+            first[groups[~members]] = filled[~members]
+            n_parts, used = np.bincount(groups[~members], minlength=len(total)), total.any(axis=1)
+            is_plain = np.abs(first * n_parts[:, None] - total) < table.steps / 2
+            sums = total[used], parts[used], hidden[used], n_parts[used]
+            matches = table.match(*sums)[1].all(
+                axis=0
+            )  # a column that sums only here and there does so by chance
+            chances = table.match(*sums, is_plain[used] | ~matches)[0]
+            if np.isfinite(chances).all():
+                yield _weighed(table, members, np.unique(chances.clip(max=1)).prod() * 100, matches)
 
 
 def _runs(table: Table) -> Iterator[Total]:
@@ -287,13 +316,12 @@ def _runs(table: Table) -> Iterator[Total]:
         )
         ends = ends[filled[ends, lead] > 0]
         starts = starts[ends]
-        chances, matches = table.match(
-            table.values[ends], sums[ends] - sums[starts], holes[ends] - holes[starts], ends - starts
-        )
-        # A copy of one row, or a multiple of equal ones, comes by design as often as by adding.
-        n_parts = nonzero[ends, lead] - nonzero[starts, lead]
-        is_plain = (n_parts < 2) | (np.abs(filled[ends - 1, lead] * n_parts - filled[ends, lead]) < slack)
-        costs = np.log(np.where(is_plain & np.isfinite(chances), 1.1, chances) * rarity[ends])
+        parts, hidden, n_parts = (running[ends] - running[starts] for running in (sums, holes, nonzero))
+        is_plain = (n_parts < 2) | (np.abs(filled[ends - 1] * n_parts - filled[ends]) < table.steps / 2)
+        chances, matches = table.match(table.values[ends], parts, hidden, ends - starts, is_plain)
+        costs = np.log(
+            chances * rarity[ends] * 1.1
+        )  # a link with no evidence may join a chain, but not end it
         chains = list(_chains(starts, ends, costs))
         is_throughout = sum(ends[chain[-1]] + 1 - starts[chain[0]] for chain in chains) > n / 2
         for chain in (chain for chain in chains if is_throughout or (rarity[ends[chain]] < 1).all()):

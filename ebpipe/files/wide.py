@@ -43,7 +43,7 @@ def stacked(table: pl.DataFrame, request: Request) -> pl.LazyFrame:
 
 
 def _labels(table: pl.DataFrame, request: Request) -> list[str]:
-    """Those named; or else the columns of words or with a label's role, and a first one that numbers the rows."""
+    """Those named; or else the columns of words or with a role, and a first one that numbers the rows."""
     by_key = {key(name): name for name in table.columns}
     if isinstance(named := request.options.wide, tuple):
         for name in named:

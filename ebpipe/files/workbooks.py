@@ -113,6 +113,6 @@ def _refuse_stray_cell(path: Path, name: str) -> None:
     width = sum((ord(letter) - 64) * 26**i for i, letter in enumerate(reversed(columns)))
     require(
         rows * width <= MAX_EMPTY + 10 * count,
-        f"the sheet '{name}' has {count:,} cells, but reaches to {columns}{rows}. Delete the stray cells in row "
-        f"{rows} or column {columns}, or choose another `sheet`.",
+        f"the sheet '{name}' has {count:,} cells, but reaches to {columns}{rows}. Delete the stray cells "
+        f"in row {rows} or column {columns}, or choose another `sheet`.",
     )

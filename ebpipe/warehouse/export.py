@@ -6,7 +6,7 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection as Connection
 
 from ebpipe.core.errors import require
-from ebpipe.files.replace import _clear_abandoned
+from ebpipe.files.replace import clear_abandoned
 from ebpipe.warehouse.database import SMALL_BLOCKS, Warehouse, log_of, opened, reading, writes_to
 from ebpipe.warehouse.files import is_part_of_a_warehouse, named_files
 from ebpipe.warehouse.folder import head, sync
@@ -40,7 +40,7 @@ def clear_killed_exports(warehouse: Warehouse) -> None:
     """The next file that ebpipe writes to a folder does this too, but there may never be one."""
     with suppress(OSError):
         for folder in set(_destinations(warehouse).read_bytes().split(b"\0")[:-1]):
-            _clear_abandoned(Path(folder.decode(errors="surrogateescape")))
+            clear_abandoned(Path(folder.decode(errors="surrogateescape")))
 
 
 def _destinations(warehouse: Warehouse) -> Path:
