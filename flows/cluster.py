@@ -10,6 +10,7 @@ from distributed.exceptions import WorkerStartTimeoutError
 from prefect.utilities.annotations import opaque
 from prefect_dask import DaskTaskRunner
 
+from ebpipe.core.machine import thread_count
 from ebpipe.flows.server import HOST
 from ebpipe.flows.tasks import retrying, unveiled
 from ebpipe.pipeline import worker
@@ -22,6 +23,7 @@ LOCAL = {
     "host": HOST,
     "dashboard_address": None,
     "scheduler_kwargs": {"dashboard_address": f"{HOST}:0"},  # it serves health checks even with no dashboard
+    "n_workers": thread_count(),
     "threads_per_worker": 1,
     "memory_limit": 0,  # one large analysis may need more than a worker's even share
     "silence_logs": logging.ERROR,

@@ -76,6 +76,8 @@ def _own_server(lasting: bool) -> Iterator[str]:
     with _listener(settings.server.api.port if lasting else 0) as listener:
         url = f"http://{HOST}:{listener.getsockname()[1]}/api"
         own = {"PREFECT_SERVER_UI_API_URL": url} if lasting else {"PREFECT__SERVER_EPHEMERAL": "1"}
+        if not settings.server.ui.static_directory:  # the default, in the install, may be read-only
+            own["PREFECT_SERVER_UI_STATIC_DIRECTORY"] = str(settings.home / "ebpipe-ui")
         settings.home.mkdir(parents=True, exist_ok=True)
         # Two servers that both made Prefect's database would trip over each other.
         turn = FileLock(settings.home / "ebpipe-start.lock").acquire()

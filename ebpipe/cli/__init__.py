@@ -15,6 +15,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     module, function = arguments.handler.split(":")
     try:
+        if module != "query":  # DuckDB alone needs no help
+            from ebpipe.core.machine import suit_libraries
+
+            suit_libraries()  # before they are imported
         return getattr(importlib.import_module(f"ebpipe.cli.{module}"), function)(arguments) or 0
     except KeyboardInterrupt:
         print("Stopped. The warehouse holds its last whole result.", file=sys.stderr)

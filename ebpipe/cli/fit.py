@@ -12,7 +12,6 @@ from ebpipe.cli.console import progress, say
 from ebpipe.cli.outputs import check_out, write_rows
 from ebpipe.core.errors import require
 from ebpipe.files.options import ReadOptions
-from ebpipe.files.read import spooled
 from ebpipe.pipeline.project import (
     READING_OPTIONS,
     Analysis,
@@ -37,10 +36,10 @@ def fit(arguments: Namespace) -> int:
     name = check_name(arguments.name or _default_name(arguments.file))
     analysis = Analysis(spec, name, arguments.query, expect=None)
     operation, warehouse = Operation(validate=not arguments.no_validate), Warehouse(arguments.warehouse)
-    with spooled(arguments.file) as source, progress(debug=arguments.debug):
-        check_out(arguments.out, source)
+    check_out(arguments.out, arguments.file)
+    with progress(debug=arguments.debug):
         project = Project(
-            Path.cwd(), {name: Dataset(str(source), options=options)}, {name: analysis}, operation
+            Path.cwd(), {name: Dataset(arguments.file, options=options)}, {name: analysis}, operation
         )
         done = run_project(project, warehouse, "fit")
     (outcome,) = done.outcomes

@@ -11,23 +11,26 @@ from ebpipe.core.errors import require
 from ebpipe.files.read import find_files
 from ebpipe.files.replace import replacing
 from ebpipe.files.write import check_output, write_table
+from ebpipe.pipeline.fetch import is_stream
 from ebpipe.warehouse.files import is_part_of_a_warehouse
 from ebpipe.warehouse.folder import head
 from ebpipe.warehouse.modes import restrict
 
 SIGNATURES = {".parquet": b"PAR1", ".xlsx": b"PK\x03\x04"}
+STDIN = Path("/dev/stdin")
 UTF_16 = (b"\xff\xfe", b"\xfe\xff")
 
 
 def check_out(out: Path | None, source: str | Path) -> list[Path]:
     """Refuse a missing input, or an output that must not be written, before any work. Gives the inputs."""
-    sources = find_files(source)
+    path = Path(source).expanduser()
+    sources = [] if is_stream(path) else find_files(source)
     if out:
         check_output(out)
-        overwrites = out.exists() and any(out.samefile(path) for path in sources)
+        overwrites = out.exists() and any(out.samefile(file) for file in sources or [STDIN] if file.exists())
         require(not overwrites, f"--out would overwrite the input '{out}'. Give it another name.")
         require(
-            not _would_be_read(out, Path(source).expanduser()),
+            not _would_be_read(out, path),
             f"'{out}' would be read as input by the next '{source}'. Give --out another name or folder.",
         )
         _require_replaceable(out, _is_a_table(out), f"a {out.suffix} table")

@@ -20,13 +20,12 @@ from ebpipe.warehouse.stored import find_analysis, published_names, stored_view
 
 
 def score(arguments: Namespace) -> None:
-    options = reading_options(arguments)
+    options, sources = reading_options(arguments), check_out(arguments.out, arguments.file)
     with reading(Warehouse(arguments.warehouse)) as connection:
         name = find_analysis(connection, arguments.analysis)
         models = stored_view(connection, "scorers", name)["model"]
     require(len(models), f"'{name}' has no numeric prior to apply to new rows. Use `ebpipe fit` on them.")
-    with spooled(arguments.file) as source, progress(debug=arguments.debug):  # which shows the reader's notes
-        sources = check_out(arguments.out, source)
+    with progress(debug=arguments.debug), spooled(arguments.file) as source:  # the reader logs its notes
         rows = Scorer.from_json(models.item()).score(source, options)
     for reason, n in rows.filter(pl.col("row_status") != "ok")["row_status"].value_counts(sort=True).rows():
         say(f"{n:,} of {len(rows):,} rows set aside: {reason}.")

@@ -56,7 +56,7 @@ def reasons_to_hold(job: Job, observations: Observations, result: Result | None)
             # On the same input only new options or new code can move the prior, and those are meant.
             if result and nights and nights[0].input_hash != job.table.input_hash:
                 change = _prior_reason(connection, job.name, nights[0].run_id, result)
-    return [*_row_reasons(job, observations, nights), *filter(None, [change])]
+    return list(filter(None, [staleness(job), *_row_reasons(job, observations, nights), change]))
 
 
 def staleness(job: Job) -> str | None:

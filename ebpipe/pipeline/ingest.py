@@ -1,6 +1,5 @@
 """Ingest: each source becomes a Parquet file named after its content, so nothing is loaded twice."""
 
-import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,13 +10,11 @@ from typing import Any
 import polars as pl
 
 from ebpipe.core.errors import InputError, require
-from ebpipe.files.databases import copy_from_database, shown
-from ebpipe.files.options import ReadOptions
 from ebpipe.files.read import combine, copy_to_parquet, find_files
+from ebpipe.pipeline.fetch import fetch, is_stream
 from ebpipe.pipeline.project import Project
 from ebpipe.pipeline.provenance import code_hash, file_hash, hash_of, now
-from ebpipe.pipeline.tables import Table, draft_in, name_by_content, newest, scan
-from ebpipe.validation.datasets import r_table
+from ebpipe.pipeline.tables import Table, draft_in, newest, scan
 from ebpipe.warehouse.database import Warehouse
 from ebpipe.warehouse.files import is_part_of_a_warehouse
 from ebpipe.warehouse.ledger import Records, State, locate
@@ -34,13 +31,12 @@ class SourceChanged(OSError):
 
 
 def ingest(warehouse: Warehouse, state: State, notes: Notes, project: Project, name: str) -> Table:
-    dataset = project.datasets[name]
-    if dataset.path:
-        pattern = project.folder / Path(dataset.path).expanduser()
+    path = project.datasets[name].path
+    if path and not is_stream(pattern := project.located(path)):
         with _without_folders(pattern, project.folder):
             loads = [_load_file(warehouse, state, notes, project, name, s) for s in _sources(pattern)]
     else:
-        loads = [_fetch(warehouse, project, name)]
+        loads = [fetch(warehouse, project, name)]
     loaded_paths = [load["path"] for load in loads]
     is_same = loaded_paths == state.loaded_paths.get(name)
     is_same = is_same and all((warehouse.root / path).exists() for path in state.datasets[name])
@@ -111,38 +107,6 @@ def _load_file(
     }
 
 
-def _fetch(warehouse: Warehouse, project: Project, name: str) -> Load:
-    """From R or a database. Only reading it all can tell whether it has changed."""
-    dataset, draft, files = project.datasets[name], draft_in(warehouse), []
-    if database := dataset.database:
-        copy_from_database(
-            database,
-            draft,
-            table=dataset.table,
-            query=dataset.query,
-            folder=project.folder,
-            timezone=project.operation.timezone,
-            timeout=dataset.timeout,
-        )
-        file = project.folder / Path(database).expanduser()
-        # What was last written may be in the log alone.
-        files = [path for end in ("", "-wal", ".wal") if (path := Path(f"{file}{end}")).is_file()]
-    else:
-        r_table(str(dataset.r), project.folder).write_parquet(draft)
-    notes, (numbers, labels) = [], project.role_columns(name)
-    texts = {column.casefold() for column, kind in scan(draft).collect_schema().items() if kind == pl.String}
-    if dataset.options != ReadOptions() or texts.intersection(map(str.casefold, numbers)):
-        fetched = draft.rename(draft.with_suffix(".parquet"))
-        notes = copy_to_parquet(fetched, draft, dataset.options, numbers=numbers, labels=labels)
-    load = name_by_content(warehouse, draft)
-    restrict(locate(warehouse, load["path"]), files or filter(None, [project.config]))
-    return load | {
-        "source": shown(database) if database else dataset.r,
-        "notes": notes,
-        "modified_at": newest(stat.st_mtime for stat in map(Path.stat, files) if stat.st_size),
-    }
-
-
 def _load_records(warehouse: Warehouse, state: State, name: str, loads: Sequence[Load]) -> Records:
     records = {}
     if new := [load for load in loads if (name, load["path"]) not in state.loaded]:
@@ -208,10 +172,9 @@ def _stamp(source: Path) -> str:
 @contextmanager
 def _without_folders(pattern: Path, folder: Path) -> Iterator[None]:
     """An error names a source as the ledger does, and never by its absolute path."""
-    above = str(pattern).removesuffix(source_name(pattern, folder))
+    above = f"'{pattern}".removesuffix(source_name(pattern, folder))
     try:
         yield
     except (InputError, OSError) as error:
-        if above != os.sep:
-            error.args = tuple(a.replace(above, "") if isinstance(a, str) else a for a in error.args)
+        error.args = tuple(a.replace(above, "'") if isinstance(a, str) else a for a in error.args)
         raise

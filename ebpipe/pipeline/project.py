@@ -72,6 +72,9 @@ class Project:
     operation: Operation = Operation()
     config: Path | None = None
 
+    def located(self, path: str) -> Path:
+        return Path(path) if path == "-" else self.folder / Path(path).expanduser()
+
     def datasets_of(self, name: str) -> list[str]:
         """The data sets that an analysis reads."""
         analysis = self.analyses[name]

@@ -74,7 +74,7 @@ def test_a_new_file_under_a_glob_is_the_only_one_opened(folder, monkeypatch):
     assert copied == hashed == ["policies2.csv"]
     assert folder.one("select count(*) from results.claims") == 65
     (folder.path / "policies.csv").unlink()
-    folder.run()
+    folder.run(accept=["claims"])
     assert folder.one("select count(*) from results.claims") == 25
 
 
