@@ -1,7 +1,7 @@
 """Ingest: each source becomes a Parquet file named after its content, so nothing is loaded twice."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
 from pathlib import Path
@@ -23,18 +23,17 @@ from ebpipe.warehouse.modes import restrict
 SETTLED_SECONDS = 2  # some file systems tell no shorter times apart
 
 Load = dict[str, Any]  # a row of history.loads, with the `stamp` and `modified_at` of a file
-Notes = Mapping[str, list[str]]  # the reader's, by the path of each earlier load
 
 
 class SourceChanged(OSError):
     """A file changed while it was being read. Worth another try."""
 
 
-def ingest(warehouse: Warehouse, state: State, notes: Notes, project: Project, name: str) -> Table:
+def ingest(warehouse: Warehouse, state: State, project: Project, name: str) -> Table:
     path = project.datasets[name].path
     if path and not is_stream(pattern := project.located(path)):
         with _without_folders(pattern, project.folder):
-            loads = [_load_file(warehouse, state, notes, project, name, s) for s in _sources(pattern)]
+            loads = [_load_file(warehouse, state, project, name, s) for s in _sources(pattern)]
     else:
         loads = [fetch(warehouse, project, name)]
     loaded_paths = [load["path"] for load in loads]
@@ -75,9 +74,7 @@ def _sources(pattern: Path) -> list[Path]:
     return found
 
 
-def _load_file(
-    warehouse: Warehouse, state: State, notes: Notes, project: Project, name: str, source: Path
-) -> Load:
+def _load_file(warehouse: Warehouse, state: State, project: Project, name: str, source: Path) -> Load:
     stamp, parts = _stamp(source), parts_of(source)
     stats = [part.stat() for part in parts]
     is_settled = time.time() - max(max(stat.st_mtime, stat.st_ctime) for stat in stats) > SETTLED_SECONDS
@@ -86,8 +83,8 @@ def _load_file(
     key = hash_of(content, source.suffixes[-2:], astuple(options), numbers, labels, code_hash("files"))
     path, draft = f"data/raw/{key[:32]}.parquet", draft_in(warehouse)
     try:
-        if path in notes and locate(warehouse, path).exists():
-            remarks = notes[path]
+        if path in state.notes and locate(warehouse, path).exists():
+            remarks = state.notes[path]
         else:
             remarks = copy_to_parquet(source, draft, options, numbers=numbers, labels=labels)
     finally:  # also in place of a complaint about a file that was caught half written

@@ -120,6 +120,10 @@ class Comparison:
     def looks_collapsed(self) -> bool:
         return SHRINKAGE * self.new.scale < self.old.scale
 
+    @property
+    def distance(self) -> float:
+        return float(np.hypot(self.new.location - self.old.location, self.new.scale - self.old.scale))
+
     def is_changed(self) -> bool:
         if self.looks_moved and self._evidence(self.old.prior) > SIGMAS**2:
             return True
@@ -180,7 +184,7 @@ def prior_change(earlier: Scorer, earlier_units: Mapping[str, int], result: Resu
     if whole and whole.is_changed():
         # A few segments that come, go or stray can change the pooled prior, but not the others' own.
         changed = [
-            bool(part and (part.looks_moved or part.looks_collapsed)) for part in map(own, range(len(labels)))
+            bool(part and part.distance >= whole.distance / 2) for part in map(own, range(len(labels)))
         ]
         if shares[changed].sum() > 1 / 2:
             return whole.words("The prior of the whole table")

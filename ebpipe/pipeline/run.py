@@ -13,7 +13,6 @@ import polars as pl
 
 from ebpipe.core.errors import unknown
 from ebpipe.pipeline.analyse import Job
-from ebpipe.pipeline.ingest import Notes
 from ebpipe.pipeline.outcome import Outcome, Run, attempt, log
 from ebpipe.pipeline.plan import Planner
 from ebpipe.pipeline.project import Project
@@ -24,6 +23,7 @@ from ebpipe.pipeline.tables import Table
 from ebpipe.validation.bridge import r_available
 from ebpipe.warehouse import ledger
 from ebpipe.warehouse.database import Warehouse, locked, reading
+from ebpipe.warehouse.modes import restrict
 
 
 def run_project(
@@ -40,10 +40,7 @@ def run_project(
         project = _spelled_as_stored(project, state)
         accepted = analyses_named(project, accept)
         with ledger.clean_scratch(warehouse):
-            notes = _stored_notes(warehouse)
-            sources = {
-                name: _ingest(steps, project, warehouse, state, notes, name) for name in project.datasets
-            }
+            sources = {name: _ingest(steps, project, warehouse, state, name) for name in project.datasets}
             tables = {name: source for name, source in sources.items() if isinstance(source, Table)}
             outcomes, jobs = _analyse(Planner(steps, project, warehouse, state, sources, accepted))
             run = Run(state.run_id, outcomes, {name: table.notes for name, table in tables.items()})
@@ -71,12 +68,12 @@ def analyses_named(project: Project, names: Iterable[str]) -> list[str]:
 
 
 def _ingest(
-    steps: Steps, project: Project, warehouse: Warehouse, state: ledger.State, notes: Notes, name: str
+    steps: Steps, project: Project, warehouse: Warehouse, state: ledger.State, name: str
 ) -> Table | Outcome:
     if project.datasets[name].r and not r_available():
         return Outcome(name, "skipped", "Its data come from R, which is not installed.")
     log.info("Loading %s", name)
-    return attempt(name, partial(steps.ingest, warehouse, state, notes, project, name))
+    return attempt(name, partial(steps.ingest, warehouse, state, project, name))
 
 
 def _analyse(planner: Planner) -> tuple[list[Outcome], dict[str, Job]]:
@@ -130,14 +127,11 @@ def _results(job: Job, outcome: Outcome) -> Table:
         with reading(job.warehouse) as connection:
             found = connection.execute(f"{query} where kind = 'results' and analysis = ?", [job.name])
             paths = [path for (path,) in found.fetchall()]
-    return Table(paths, job.table.input_hash, modified_at=job.table.modified_at)
-
-
-def _stored_notes(warehouse: Warehouse) -> Notes:
-    if not warehouse.database.exists():
-        return {}
-    with reading(warehouse) as connection:
-        return dict(connection.execute("select path, coalesce(notes, []) from history.loads").fetchall())
+    results = Table(paths, job.table.input_hash, modified_at=job.table.modified_at)
+    restrict(
+        results.files(job.warehouse)[0], job.table.files(job.warehouse)
+    )  # now, as a query copies its mode
+    return results
 
 
 def _records(project: Project, job: Job | None, outcome: Outcome) -> ledger.Records:

@@ -5,7 +5,9 @@ import json
 import os
 import pkgutil
 import re
+import select
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
@@ -114,6 +116,72 @@ def test_a_failed_analysis_fails_the_flow_run_and_is_not_retried(server, run_her
     assert names == {"ingest", "aggregate", "estimate", "gate", "validate", "stage", "publish", "report"}
 
 
+def test_a_held_night_exits_with_1_until_it_is_accepted(server, run_here, tmp_path, capsys):
+    folder = Folder.make(tmp_path, rows=90)
+    folder.run()
+    folder.write(40)
+    assert run_here(folder) == 1
+    messages = capsys.readouterr().err
+    assert "40 usable rows, against 90" in messages
+    assert "--accept claims" in messages
+    assert "| claims | held |" in server.summary(*server.flow_runs(folder, "FAILED"))
+    assert folder.cli("run", folder.config, "--accept", "claims") == 0
+    assert folder.one("select count(*) from results.claims") == 40
+
+
+def test_prefect_keeps_nothing_that_an_error_quotes(server, run_here, tmp_path, monkeypatch, capsys, caplog):
+    from prefect.logging.handlers import APILogWorker
+
+    def quoting(*arguments, **keywords):
+        raise pl.exceptions.ComputeError(f"could not parse {secret}")
+
+    secret = "ann@example.org"
+    cast = """query = "select name::int as n from 'people.csv'"\nmethod = "robbins"\ncount = "n"\n"""
+    folder = Folder.make(tmp_path, f"{UNCHECKED}{CLAIMS}[analyses.cast]\n{cast}")
+    (tmp_path / "people.csv").write_text(f"name\n{secret}\n")
+    monkeypatch.setattr("ebpipe.pipeline.ingest.copy_to_parquet", quoting)
+    caplog.set_level("DEBUG", "prefect.task_runs")
+    assert run_here(folder) == 1
+    assert capsys.readouterr().err.count(secret) >= 2
+    APILogWorker.drain_all()
+    (run,) = server.flow_runs(folder, "FAILED")
+    logs = wait_for(lambda: server.find("logs", logs={"flow_run_id": {"any_": [run["id"]]}}), 30)
+    assert "An unexpected ComputeError" in str(logs)
+    assert secret not in str([run, logs, server.summary(run), folder.rows("from history.analyses")])
+    kept = [file.read_bytes() for file in Path(server.home).rglob("*") if file.is_file()]
+    assert not any(secret.encode() in content for content in kept)
+
+
+def test_a_scheduler_that_is_down_is_a_failed_run(run_here, tmp_path):
+    import dask.distributed
+
+    folder = Folder.make(tmp_path)
+    folder.run()
+    folder.write(50)
+    with socket.socket() as unheard, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        unheard.bind(("127.0.0.1", 0))
+        folder.config.write_text(f'dask = "tcp://127.0.0.1:{unheard.getsockname()[1]}"\n{UNCHECKED}{CLAIMS}')
+        assert run_here(folder) == 1
+    ((outcome, message, run_id),) = folder.rows("select outcome, message, run_id from status")
+    assert (outcome, run_id) == ("failed", 1)
+    assert "Dask could not be reached" in message
+
+
+def test_calls_to_loopback_pass_a_proxy_by(server, tmp_path, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    folder = Folder.make(tmp_path, UNCHECKED + CLAIMS.replace('count = "claims"', 'count = "clams"'))
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        proxies = dict.fromkeys(("HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"), address)
+        process = folder.start("run", PREFECT_HOME=server.home, PREFECT_API_URL=server.api, **proxies)
+        wait_for(lambda: process.poll() is not None or select.select([proxy], [], [], 0)[0])
+        process.kill()
+        assert not select.select([proxy], [], [], 0)[0]
+    assert process.wait() == 2
+    assert server.flow_runs(folder, "FAILED")
+
+
 @pytest.mark.parametrize(("faults", "status"), [(2, 0), (3, 1)])
 @pytest.mark.parametrize("step", ["ingest.copy_to_parquet", "analyse._write"])
 def test_a_passing_fault_is_retried_twice(run_here, tmp_path, monkeypatch, step, faults, status):
@@ -202,6 +270,10 @@ successes = "sold"
 trials = "offers"
 by = "shop"
 options = { backtest = false, pooling = "none" }
+[analyses.downstream]
+query = "select round(post_mean * 9) as n from results.alone"
+method = "robbins"
+count = "n"
 """
 
 
@@ -215,8 +287,16 @@ def sales_project(path, top=""):
 
 def assert_equals_local(folder):
     local = sales_project(folder.path / "local")
-    assert local.kinds() == ["published"] * 3 + ["failed"]
-    views = ["results.claims", "results.leaning", "results.alone", "fits", "parameters", "priors"]
+    assert local.kinds() == ["published"] * 4 + ["failed"]
+    views = [
+        "results.claims",
+        "results.leaning",
+        "results.alone",
+        "results.downstream",
+        "fits",
+        "parameters",
+        "priors",
+    ]
     with reading(folder.warehouse) as there, reading(local.warehouse) as here:
         for query in [*(f"from {view}" for view in views), "select analysis, outcome, message from status"]:
             frames = (pl.DataFrame(connection.sql(query)) for connection in (there, here))
@@ -286,8 +366,8 @@ def test_the_server_has_a_ui_on_loopback_and_ends_at_ctrl_c(server):
     assert "<title>Prefect" in page.text
     assert httpx.get(f"{server.ui}/ui-settings", trust_env=False).json()["api_url"] == server.api
     parent = psutil.Process(server.process.pid)
-    sockets = [socket for process in (parent, *parent.children()) for socket in process.net_connections()]
-    assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+    sockets = [each for process in (parent, *parent.children()) for each in process.net_connections()]
+    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
     family = stop(server.process, signal.SIGINT)
     assert family
     assert not any(map(is_alive, family))

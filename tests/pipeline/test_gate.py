@@ -2,12 +2,15 @@
 
 import os
 import time
+import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from nights import BREAKS, KINDS, MEASUREMENTS, RATES, Kind, measurements, night, rates, segments
+from projects import Folder, policies
 
 import ebpipe
 from ebpipe.analysis.scoring import Scorer
@@ -32,7 +35,8 @@ def test_the_five_broken_nights_are_stopped_and_the_good_fit_stays(tmp_path, rng
     half, three, blank, zeros, renamed = (night(folder, *spoil(good)) for spoil in BREAKS.values())
     assert [half.kind, three.kind, blank.kind, zeros.kind] == ["held"] * 4
     assert f"{len(good) // 2} usable rows, against {len(good):,}" in half.message
-    assert "collapsed: it has mean 0 and sd 0, against mean 1" in zeros.message
+    mean = folder.one("select mean from priors")
+    assert f"collapsed: it has mean 0 and sd 0, against mean {mean:.3g}" in zeros.message
     assert (renamed.kind, renamed.bad_input) == ("failed", True)
     assert "'night1.csv' has no column 'x'" in renamed.message
     assert folder.rows("select run_id, n_rows from analyses") == [(1, len(good))]
@@ -124,6 +128,23 @@ def test_a_mistake_in_expect_is_named(tmp_path, expect, message):
         load_project(KINDS["rates"].project(tmp_path, f"expect = {expect}").config)
 
 
+def test_a_warehouse_of_format_1_is_a_baseline(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "warehouse" / "format-1.zip") as archive:
+        archive.extractall(tmp_path / "warehouse")
+    folder = Folder.make(tmp_path, rows=26)
+    assert "26 usable rows, against 40 or more in each of the last 2" in folder.run().outcomes[0].message
+    policies(50).with_columns(claims=0).write_csv(tmp_path / "policies.csv")
+    assert "has collapsed" in folder.run().outcomes[0].message
+
+
+def test_a_dropped_analysis_starts_afresh(tmp_path):
+    folder = Folder.make(tmp_path, rows=90)
+    folder.run()
+    assert folder.cli("drop", "claims") == 0
+    folder.write(30)
+    assert folder.kinds() == ["published"]
+
+
 def test_a_one_off_fit_is_not_gated(ebpipe_cli, rng):
     for rows in (400, 30):
         rates(rng, rows).write_csv("t.csv")
@@ -163,6 +184,16 @@ def test_a_prior_that_loses_its_spread_and_keeps_its_mean_has_collapsed(kind, rn
     else:
         before, after = (measurements(rng, effects=lambda rng, n, s=s: rng.normal(0, s, n)) for s in (1.5, 0))
     assert "has collapsed" in change(kind, before, after)
+
+
+def test_among_small_segments_one_may_go_but_not_all_may_collapse(rng):
+    def table(spread, *more):
+        parts = [rates(rng, 40, shape=1 / spread**2, drift=0) for _ in range(25)]
+        return pl.concat(part.with_columns(group=i) for i, part in enumerate([*parts, *more]))
+
+    kind = KINDS["segments"]
+    assert change(kind, table(1e-6, rates(rng, 40, 20)), table(1e-6)) is None
+    assert "whole table has collapsed" in change(kind, table(1), table(1e-6))
 
 
 @pytest.mark.parametrize(("group", "is_held"), [("b", True), ("swings", False)])

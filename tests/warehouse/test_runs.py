@@ -233,5 +233,5 @@ def test_the_documented_configuration_runs(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
     folder = Folder(tmp_path)
     folder.cli("init", tmp_path)
-    folder.config.write_text(UNCHECKED + page.split("```toml")[1].split("```")[0])
-    assert folder.kinds() == ["published", "published"]
+    folder.config.write_text(UNCHECKED + "".join(part.split("```")[0] for part in page.split("```toml")[1:]))
+    assert folder.kinds() == ["published"] * 3
