@@ -183,9 +183,8 @@ def prior_change(earlier: Scorer, earlier_units: Mapping[str, int], result: Resu
     whole = compare(earlier.pooled, tonight.pooled, slice(None), sum(earlier_units.values()))
     if whole and whole.is_changed():
         # A few segments that come, go or stray can change the pooled prior, but not the others' own.
-        changed = [
-            bool(part and part.distance >= whole.distance / 2) for part in map(own, range(len(labels)))
-        ]
+        far = whole.distance / 2 if link is IDENTITY else min(whole.distance / 2, 1)  # 0 is infinitely far
+        changed = [bool(part and part.distance >= far) for part in map(own, range(len(labels)))]
         if shares[changed].sum() > 1 / 2:
             return whole.words("The prior of the whole table")
     for segment in np.flatnonzero(shares >= LARGE):

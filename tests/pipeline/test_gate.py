@@ -194,6 +194,7 @@ def test_among_small_segments_one_may_go_but_not_all_may_collapse(rng):
     kind = KINDS["segments"]
     assert change(kind, table(1e-6, rates(rng, 40, 20)), table(1e-6)) is None
     assert "whole table has collapsed" in change(kind, table(1), table(1e-6))
+    assert change(replace(kind, method="hierarchical"), table(1), table(1).with_columns(x=0))
 
 
 @pytest.mark.parametrize(("group", "is_held"), [("b", True), ("swings", False)])
