@@ -15,19 +15,21 @@ from ebpipe.warehouse.quoting import identifier, literal
 SHOWN = 24
 VERDICTS = {"fail": "FAILED", "r_failed": "failed in R", "not_run": "not run"}
 REPLACED = """
-    select outcome, run_id, method, n_rows, (
-        select list(distinct source order by source)
-        from history.loads
-        where dataset = earlier.dataset and path in (
-            select unnest(arg_max(loaded_paths, run_id))
-            from history.datasets
-            where dataset = earlier.dataset and run_id <= earlier.run_id
-        )
+    with earlier as materialized (
+        from history.analyses
+        where analysis = ? and outcome in ('published', 'dropped')
+        order by run_id desc
+        limit 1 offset 1
+    ), files as (
+        select dataset, unnest(arg_max(loaded_paths, datasets.run_id)) as path
+        from history.datasets join earlier using (dataset)
+        where datasets.run_id <= earlier.run_id
+        group by dataset
     )
-    from history.analyses as earlier
-    where analysis = ? and outcome in ('published', 'dropped')
-    order by run_id desc
-    limit 1 offset 1
+    select outcome, run_id, method, n_rows, (
+        select list(distinct source order by source) from history.loads semi join files using (dataset, path)
+    )
+    from earlier
 """
 
 

@@ -187,7 +187,7 @@ def prior_change(earlier: Scorer, earlier_units: Mapping[str, int], result: Resu
         changed = [bool(part and part.distance >= far) for part in map(own, range(len(labels)))]
         if shares[changed].sum() > 1 / 2:
             return whole.words("The prior of the whole table")
-    for segment in np.flatnonzero(shares >= LARGE):
+    for segment in np.flatnonzero(shares >= LARGE).tolist():
         if (part := own(segment)) and part.is_changed():
             return part.words(f"The prior of segment '{labels[segment]}'" if len(labels) > 1 else "The prior")
     return None

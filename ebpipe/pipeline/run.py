@@ -107,7 +107,8 @@ def _workers(steps: Steps) -> Iterator[Each]:
 
         @cache
         def cluster() -> Each | Outcome | None:
-            return steps.workers and attempt("Dask", lambda: stack.enter_context(steps.workers()))
+            start = steps.workers
+            return attempt("Dask", lambda: stack.enter_context(start())) if start else None
 
         def each(jobs: Sequence[Job]) -> Iterable[Outcome]:
             if isinstance(there := cluster(), Outcome):

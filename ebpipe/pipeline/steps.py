@@ -55,9 +55,9 @@ def run_job(steps: Steps, job: Job) -> Outcome:
     try:
         result = steps.estimate(job, observed)
     except InputError as error:
-        if job.is_accepted or not (reasons := _reasons_without_a_fit(steps, job, observed)):
+        if job.is_accepted or not (lost := _reasons_without_a_fit(steps, job, observed)):
             raise
-        return Outcome(job.name, "held", " ".join([*reasons, f"Nor can it be fitted: {error}"]))
+        return Outcome(job.name, "held", " ".join([*lost, f"Nor can it be fitted: {error}"]))
     reasons = " ".join(steps.gate(job, result.observations, result))
     is_held = bool(reasons) and not job.is_accepted
     log.info("Checking %s", job.name)
