@@ -20,21 +20,21 @@ def python(code, cwd=None, **variables):
 
 
 @pytest.mark.skipif(os.cpu_count() == 1, reason="a quota of one core changes nothing here")
-def test_threads_keep_to_a_cpu_quota():
+def test_threads_keep_to_a_cpu_quota(tmp_path):
     code = """if True:
         import builtins, io, os
         quota, exists, open = "/sys/fs/cgroup/cpu.max", os.path.exists, builtins.open
         os.path.exists = lambda path: path == quota or exists(path)
         half_a_core = lambda: io.StringIO("50000 100000")
         builtins.open = lambda path, *a, **k: half_a_core() if path == quota else open(path, *a, **k)
-        from ebpipe.core.machine import suit_libraries
-        suit_libraries()
+        from ebpipe.cli import main
+        main(["status"])
         import numba, polars, pyarrow, scipy.linalg, threadpoolctl
         from ebpipe.core.arrays import thread_count
         blas = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
         print(thread_count(), numba.get_num_threads(), polars.thread_pool_size(), pyarrow.cpu_count(), blas)
     """
-    assert python(code)[-5:] == ["1"] * 5
+    assert python(code, tmp_path)[-5:] == ["1"] * 5
 
 
 def test_caches_find_a_place_in_a_read_only_install_with_no_home(tmp_path):
