@@ -1,9 +1,13 @@
 """What tests share."""
 
+import tempfile
+from pathlib import Path
+
 import polars as pl
 
+from ebpipe.files.read import read_table
 from ebpipe.validation.bridge import R
-from ebpipe.validation.datasets import r_table
+from ebpipe.validation.datasets import save_rds
 from ebpipe.validation.validate import validate
 
 __all__ = ["assert_r_agrees", "parameter", "r_eval", "r_table"]
@@ -12,6 +16,13 @@ __all__ = ["assert_r_agrees", "parameter", "r_eval", "r_table"]
 def r_eval(code, **variables):
     """Run R code. Numbers come back as arrays, text as lists, and named lists as dicts."""
     return R.evaluate(code, variables)
+
+
+def r_table(code, folder=Path()):
+    """The table of an `r =` data set."""
+    with tempfile.TemporaryDirectory() as scratch:
+        save_rds(code, folder, saved := Path(scratch, "saved.rds"))
+        return read_table(saved)
 
 
 def parameter(result, name, column="value"):

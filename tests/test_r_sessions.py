@@ -86,6 +86,8 @@ def test_a_packages_own_object_is_made_a_data_frame():
 def test_a_data_set_that_fails_says_why():
     with pytest.raises(ebpipe.InputError, match="no package called"):
         r_table("library(notinstalled)")
+    with pytest.raises(ebpipe.InputError, match="gives no table"):
+        r_table("for (i in 1:3) x <- i")
     with pytest.raises(ebpipe.InputError, match="R crashed") as caught:
         r_table("message('ann@example.org'); quit(status = 3)")
     assert "ann@" in caught.value.excerpt
