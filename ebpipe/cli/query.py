@@ -53,9 +53,9 @@ def _print(answer: Relation | None, form: str) -> None:
     elif form == "table":
         _table(portable(answer))
     else:
-        if len(set(answer.columns)) < len(answer.columns):
-            answer = answer.query("answer", "select * from answer")  # which numbers the repeated names
-        {"csv": _csv, "json": _json}[form](portable(answer))
+        has_repeats = len(set(answer.columns)) < len(answer.columns)
+        numbered = answer.query("answer", "select * from answer") if has_repeats else None  # a, a_1
+        {"csv": _csv, "json": _json}[form](portable(answer if numbered is None else numbered))
 
 
 def _table(answer: Relation) -> None:

@@ -167,7 +167,8 @@ def test_what_is_stored_from_a_private_input_is_private(tmp_path, when):
     queried = CLAIMS.partition("[analyses.claims]")[2].replace(
         'dataset = "policies"', 'query = "from raw.policies"'
     )
-    config = f"{UNCHECKED}{CLAIMS}\n[analyses.queried]{queried}"
+    chained = queried.replace("from raw.policies", "select policy, claims from results.claims")
+    config = f"{UNCHECKED}{CLAIMS}\n[analyses.queried]{queried}\n[analyses.chained]{chained}"
     folder = Folder.make(tmp_path, config)
     if when == "later":
         folder.run(report=page.write_report)
