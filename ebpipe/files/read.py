@@ -41,7 +41,7 @@ FORMATS = {
     "parquet": (rb"PAR1", ".parquet .pq"),
     "workbook": (rb"PK\x03\x04|\xd0\xcf\x11\xe0", ""),
     "feather": (rb"ARROW1\0|FEA1", ".feather"),
-    "database": (rb"SQLite format 3\0|.{8}DUCK.\0", ""),
+    "database": (rb"SQLite format 3\0|.{8}DUCK.{3}\0", ""),
     "rda": (rb"RD[XAB][23]\n", ".rda .rdata"),
     "rds": (rb"X\n\0\0\0", ".rds"),
     "dta": (rb"<stata_dta>", ".dta"),

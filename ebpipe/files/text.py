@@ -90,7 +90,7 @@ def _encoding_of(sample: bytes) -> str:
     whole_characters = sample.removesuffix(b"\n") if len(sample) % 2 else sample
     matches = from_bytes(whole_characters, cp_isolation=list(ENCODINGS), threshold=10)
     fitting = [name for codec, name in ENCODINGS.items() if codec in [match.encoding for match in matches]]
-    require(fitting, f"it is not text in UTF-8, UTF-16 or Windows-1252. {NAME_ENCODING}.")
+    require(fitting, f"it is in no known format, nor text in UTF-8, UTF-16 or Windows-1252. {NAME_ENCODING}.")
     return fitting[0]
 
 

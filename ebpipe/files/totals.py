@@ -99,8 +99,12 @@ def find_totals(frame: pl.LazyFrame, request: Request, lines: Callable[[], Array
     if not numeric or head.height < 3:
         return []
     is_numbered = head.columns[0] not in labels or head.dtypes[0].is_numeric()
-    narrow = [pl.col(numeric).cast(pl.Float64, strict=False), pl.col(labels).cast(pl.String)]
-    cells = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String)).select(narrow)
+    cells = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String)).select(
+        pl.col(numeric).cast(pl.Float64, strict=False),
+        pl.col(labels).cast(pl.String),
+        # A total's name may stand in a column of numbers, as in a frequency table.
+        *(pl.col(n).str.extract(WORDS, 0).alias(f" {n}") for n in numeric if head[n].dtype == pl.String),
+    )
 
     def search(part: pl.DataFrame, rows: Array) -> list[Total]:
         return _search(_table(part, rows, numeric, is_numbered, request), request.options.totals is True)
@@ -118,7 +122,7 @@ def find_totals(frame: pl.LazyFrame, request: Request, lines: Callable[[], Array
     if not rows:
         return []
     shown = pl.concat(cells.slice(row, 1) for row in rows[:5]).collect()
-    where = listed(lines()[rows].tolist(), unit) + _names(shown.select(labels), request)
+    where = listed(lines()[rows].tolist(), unit) + _names(shown.drop(numeric), request)
     if is_refused:
         raise InputError(
             f"the numbers on {where} may be totals of other rows. Set `totals` to true to leave out such "
@@ -254,10 +258,9 @@ def _single_rows(table: Table) -> Iterator[Total]:
                 chance *= 2 / n  # at the edge, and not for being sorted
             if table.is_numbered and not (table.is_odd[i] or matches.all()):
                 chance *= 100  # as the zeros of a frequency table are
-            is_nameless = np.flatnonzero(table.labels[:, :1] == 0).tolist() == [
-                i
-            ]  # alone, so never a plain row
-            yield _weighed(table, [i], min(chance, SURE) if is_nameless else chance, matches)
+            if i in (0, n - 1) and np.flatnonzero(table.labels[:, :1] == 0).tolist() == [i]:
+                chance = min(chance, SURE)  # the only row with no label is in doubt, however short the table
+            yield _weighed(table, [i], chance, matches)
 
 
 def _marked_rows(table: Table) -> Iterator[Total]:
@@ -279,7 +282,8 @@ def _levels(table: Table) -> Iterator[Total]:
     filled, holes = np.nan_to_num(table.values), np.isnan(table.values)
     for codes, groups in permutations(table.labels.T, 2):
         levels, sizes = np.unique(codes, return_counts=True)
-        for level in levels[(sizes > 1) & (sizes <= len(codes) / 3)] if len(levels) <= MAX_LEVELS else ():
+        levels = levels[(sizes > 1) & (sizes <= len(codes) / 3)]
+        for level in levels if len(levels) <= MAX_LEVELS else ():
             members = codes == level
             if not table.may_be_total[members].all():
                 continue
