@@ -1,6 +1,6 @@
 """Simulated nights for the gate: kinds of table, and ways to break them.
 
-`python tests/nights.py` runs 200 ordinary nights of each kind through the pipeline, and then the broken ones.
+`python tests/nights.py [KIND]` runs 200 ordinary nights of each through the pipeline, then the broken ones.
 """
 
 import json
@@ -119,18 +119,16 @@ def night(folder, *tables, **keywords):
     return folder.run(**keywords).outcomes[0]
 
 
+def simulate(name, n_nights=200):
+    kind, rng = KINDS[name], np.random.default_rng(list(KINDS).index(name))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = kind.project(Path(scratch))
+        ordinary = [night(folder, kind.table(rng)) for _ in range(n_nights)]
+        broken = {how: night(folder, *spoil(kind.table(rng))).kind for how, spoil in BREAKS.items()}
+    stopped = [outcome.message for outcome in ordinary if outcome.is_failure]
+    print(f"{name}: {len(stopped)} of {n_nights} ordinary nights stopped", broken, *stopped, flush=True)
+
+
 if __name__ == "__main__":
-    for seed, (name, kind) in enumerate(KINDS.items()):
-        with tempfile.TemporaryDirectory() as scratch:
-            folder, rng = kind.project(Path(scratch)), np.random.default_rng(seed)
-            ordinary = [
-                night(folder, kind.table(rng)) for _ in range(int(sys.argv[1]) if sys.argv[1:] else 200)
-            ]
-            stopped = [outcome.message for outcome in ordinary if outcome.is_failure]
-            broken = {how: night(folder, *spoil(kind.table(rng))).kind for how, spoil in BREAKS.items()}
-            print(
-                f"{name}: {len(stopped)} of {len(ordinary)} ordinary nights stopped",
-                broken,
-                *stopped,
-                flush=True,
-            )
+    for name in sys.argv[1:] or KINDS:
+        simulate(name)
