@@ -65,6 +65,7 @@ def leaving_no_process() -> Iterator[None]:
 def _require_answer(url: str) -> None:
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
+            url = str(httpx.URL(url).copy_with(userinfo=b""))  # the ledger keeps this message
             raise OSError(
                 f"The Prefect server at {url} does not answer ({error}). Start it, or unset PREFECT_API_URL."
             )

@@ -45,9 +45,7 @@ def run_project(
             outcomes, jobs = _analyse(Planner(steps, project, warehouse, state, sources, accepted))
             run = Run(state.run_id, outcomes, {name: table.notes for name, table in tables.items()})
             row = _run_row(run, command, started_at) | {"project": project_key(project.config, warehouse)}
-            if (
-                command == "fit" and outcomes[0].kind == "failed"
-            ):  # the published fit of that name is untouched
+            if command == "fit" and outcomes[0].kind == "failed":  # `status` keeps the fit of that name
                 if warehouse.database.exists():
                     row["message"] = f"The fit of '{outcomes[0].name}' failed: {outcomes[0].message}"
                     steps.publish(warehouse, run.run_id, [{"runs": pl.DataFrame([row])}])
