@@ -8,8 +8,8 @@ from pathlib import Path
 import polars as pl
 
 from ebpipe.core.errors import require
-from ebpipe.files.read import find_files
 from ebpipe.files.replace import replacing
+from ebpipe.files.sources import find_files, parts_of
 from ebpipe.files.write import check_output, write_table
 from ebpipe.pipeline.fetch import is_stream
 from ebpipe.warehouse.files import is_part_of_a_warehouse
@@ -24,7 +24,7 @@ UTF_16 = (b"\xff\xfe", b"\xfe\xff")
 def check_out(out: Path | None, source: str | Path) -> list[Path]:
     """Refuse a missing input, or an output that must not be written, before any work. Gives the inputs."""
     path = Path(source).expanduser()
-    sources = [] if is_stream(path) else find_files(source)
+    sources = [] if is_stream(path) else [part for found in find_files(source) for part in parts_of(found)]
     if out:
         check_output(out)
         overwrites = out.exists() and any(out.samefile(file) for file in sources or [STDIN] if file.exists())
@@ -83,9 +83,7 @@ def _holds_checks(path: Path) -> bool:
 
 def _would_be_read(out: Path, source: Path) -> bool:
     if source.exists():  # a file, or a folder of partitions
-        return (
-            source.is_dir() and out.suffix.lower() == ".parquet" and source.resolve() in out.resolve().parents
-        )
+        return source.resolve() in out.resolve().parents
     root = next(parent for parent in source.parents if parent.is_dir())
     target = out.parent.resolve() / out.name
     is_below = target.is_relative_to(root.resolve())

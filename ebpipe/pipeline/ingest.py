@@ -1,16 +1,16 @@
 """Ingest: each source becomes a Parquet file named after its content, so nothing is loaded twice."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from ebpipe.core.errors import InputError, require
+from ebpipe.core.errors import require
 from ebpipe.files.read import combine, copy_to_parquet, find_files
+from ebpipe.files.sources import parts_of
 from ebpipe.pipeline.fetch import fetch, is_stream
 from ebpipe.pipeline.project import Project
 from ebpipe.pipeline.provenance import code_hash, file_hash, hash_of, now
@@ -32,8 +32,7 @@ class SourceChanged(OSError):
 def ingest(warehouse: Warehouse, state: State, project: Project, name: str) -> Table:
     path = project.datasets[name].path
     if path and not is_stream(pattern := project.located(path)):
-        with _without_folders(pattern, project.folder):
-            loads = [_load_file(warehouse, state, project, name, s) for s in _sources(pattern)]
+        loads = [_load_file(warehouse, state, project, name, s) for s in _sources(pattern)]
     else:
         loads = [fetch(warehouse, project, name)]
     loaded_paths = [load["path"] for load in loads]
@@ -58,11 +57,7 @@ def ingest(warehouse: Warehouse, state: State, project: Project, name: str) -> T
     )
 
 
-def parts_of(source: Path) -> list[Path]:
-    return sorted(source.rglob("*.parquet")) if source.is_dir() else [source]
-
-
-def source_name(path: Path, folder: Path) -> str:
+def _source_name(path: Path, folder: Path) -> str:
     """A file as the ledger names it: from the project's folder or, if it lies outside, from its own."""
     return str(path.relative_to(folder) if path.is_relative_to(folder) else Path(path.parent.name, path.name))
 
@@ -70,7 +65,7 @@ def source_name(path: Path, folder: Path) -> str:
 def _sources(pattern: Path) -> list[Path]:
     """A glob that reaches into a warehouse must not take ebpipe's own copies for new rows."""
     found = [path for path in find_files(pattern) if path == pattern or not is_part_of_a_warehouse(path)]
-    require(found, f"No file matches '{pattern}', but for a warehouse's own.")
+    require(found, f"No file matches '{pattern.name}', but for a warehouse's own.")
     return found
 
 
@@ -94,7 +89,7 @@ def _load_file(warehouse: Warehouse, state: State, project: Project, name: str, 
         draft.replace(locate(warehouse, path))
     restrict(locate(warehouse, path), parts)
     return {
-        "source": source_name(source, project.folder),
+        "source": _source_name(source, project.folder),
         "sha256": content,
         "n_bytes": sum(stat.st_size for stat in stats),
         "path": path,
@@ -164,14 +159,3 @@ def _stamp(source: Path) -> str:
     """What any write changes, even one that puts the size and the modification time back."""
     stats = {str(part): part.stat() for part in parts_of(source)}
     return hash_of({n: (s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for n, s in stats.items()})[:32]
-
-
-@contextmanager
-def _without_folders(pattern: Path, folder: Path) -> Iterator[None]:
-    """An error names a source as the ledger does, and never by its absolute path."""
-    above = f"'{pattern}".removesuffix(source_name(pattern, folder))
-    try:
-        yield
-    except (InputError, OSError) as error:
-        error.args = tuple(a.replace(above, "'") if isinstance(a, str) else a for a in error.args)
-        raise

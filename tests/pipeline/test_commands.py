@@ -41,7 +41,7 @@ def test_a_site_by_species_table_is_one_command(ebpipe_cli):
     for wide in (["--wide"], ["--wide", "plot"]):
         status, _, messages = ebpipe_cli("fit", "plots.csv", "species", "--no-validate", *wide)
         assert status == 0, messages
-        seen = ebpipe_cli("sql", "select value from parameters where name = 'observed'", "--format", "csv")[1]
+        seen = ebpipe_cli("sql", "select n from fits", "--format", "csv")[1]
         assert float(seen.split()[1]) == 4
 
 
@@ -81,6 +81,17 @@ def test_an_output_that_the_glob_would_read_next_is_refused(ebpipe_cli, pattern,
     status, _, messages = ebpipe_cli("fit", pattern, *RATES, "--out", out)
     assert (status, Path(out).exists()) == ((2, False) if is_refused else (0, True))
     assert ("would be read as input" in messages) == is_refused
+
+
+def test_a_folder_of_partitions_is_loaded_again_when_one_is_renamed(tmp_path):
+    folder = Folder.make(tmp_path, UNCHECKED + CLAIMS.replace("policies*.csv", "parts"))
+    for region in ("a", "b"):
+        (part := tmp_path / "parts" / f"area={region}").mkdir(parents=True)
+        policies(20).write_parquet(part / "0.parquet")
+    assert [folder.kinds(), folder.kinds()] == [["published"], ["unchanged"]]
+    part.rename(part.with_name("area=c"))
+    folder.run()
+    assert folder.rows("select distinct area from results.claims order by all") == [("a",), ("c",)]
 
 
 def test_fit_says_what_it_replaces_and_names_a_glob_after_its_folder(ebpipe_cli):
