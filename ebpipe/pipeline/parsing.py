@@ -33,16 +33,21 @@ def columns_behind(query: str, columns: Collection[str]) -> set[str]:
 
     Those within a `coalesce` or a `case` are left out, as the query has then seen to their being missing.
     """
-    made = {node["alias"].casefold(): node for node in _nodes(_tree(query)) if _is_named_expression(node)}
-    found = set()
+    made, found = columns_made(query), set()
     for name in map(str.casefold, columns):
         parts = _nodes(made[name], CHOICES) if name in made else [{"column_names": [name]}]
         found |= {part["column_names"][-1].casefold() for part in parts if "column_names" in part}
     return found
 
 
-def _is_named_expression(node: dict[str, Any]) -> bool:
-    return "alias" in node and "class" in node
+def columns_made(query: str) -> dict[str, Any]:
+    """The expressions that it names, by casefolded name."""
+    made = {}
+    for node in _nodes(_tree(query)):
+        if "alias" in node and "class" in node:
+            made[node["alias"].casefold()] = node
+        made |= {pair["key"].casefold(): pair["value"] for pair in node.get("replace_list", ())}
+    return made
 
 
 @cache

@@ -16,7 +16,7 @@ from ebpipe.core.errors import InputError, require, unknown
 from ebpipe.files.databases import DEFAULT_TIMEOUT as DATABASE_TIMEOUT
 from ebpipe.files.databases import check_database
 from ebpipe.files.options import ReadOptions
-from ebpipe.pipeline.parsing import names_in
+from ebpipe.pipeline.parsing import columns_made, names_in
 from ebpipe.validation.bridge import DEFAULT_TIMEOUT
 
 MOST_SECONDS = {"interval": 366 * 86_400, "r_timeout": 7 * 86_400}
@@ -87,9 +87,17 @@ class Project:
 
     def role_columns(self, dataset: str) -> tuple[dict[str, str], list[str]]:
         """What its analyses read as numbers, with the roles, and as labels."""
-        specs = [a.spec for name, a in self.analyses.items() if dataset in self.datasets_of(name)]
-        numbers = {column: role for spec in specs for column, role in spec.number_columns.items()}
-        return numbers, sorted({column for spec in specs for column in spec.label_columns})
+        numbers: dict[str, str] = {}
+        labels: set[str] = set()
+        for name, analysis in self.analyses.items():
+            if dataset in self.datasets_of(name):
+                # A column that the query makes may be its own reading of text that has the same name.
+                made = columns_made(analysis.query) if analysis.query else {}
+                numbers |= {
+                    c: role for c, role in analysis.spec.number_columns.items() if c.casefold() not in made
+                }
+                labels.update(analysis.spec.label_columns)
+        return numbers, sorted(labels)
 
     def waves(self) -> list[list[str]]:
         """The analyses in groups, each of which reads only the results of earlier groups."""

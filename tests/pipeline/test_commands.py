@@ -41,7 +41,7 @@ def test_a_site_by_species_table_is_one_command(ebpipe_cli):
     for wide in (["--wide"], ["--wide", "plot"]):
         status, _, messages = ebpipe_cli("fit", "plots.csv", "species", "--no-validate", *wide)
         assert status == 0, messages
-        seen = ebpipe_cli("sql", "select n from fits", "--format", "csv")[1]
+        seen = ebpipe_cli("sql", "select value from parameters where name = 'species'", "--format", "csv")[1]
         assert float(seen.split()[1]) == 4
 
 

@@ -78,6 +78,14 @@ def test_a_query_may_give_an_interval(tmp_path):
     assert folder.one("select max(wait::interval) = interval 39 days from results.q")
 
 
+@pytest.mark.parametrize("select", ["{} as claims", "* replace ({} as claims)"])
+def test_a_query_may_read_a_role_from_text_itself(tmp_path, select):
+    query = f"select {select.format('ltrim(claims, chr(36))::int')} from raw.prices"
+    folder = Folder.make(tmp_path, f'{UNCHECKED}datasets.prices.path = "prices.csv"\n{queried("q", query)}')
+    (tmp_path / "prices.csv").write_text("item,claims\na,$1\nb,$2\nc,$7\n")
+    assert folder.kinds() == ["published"]
+
+
 def test_a_file_that_lacks_what_a_role_is_made_from_is_bad_input(tmp_path):
     summed = queried("summed", "select sum(claims) as claims from raw.policies group by policy")
     mended = queried("mended", "select coalesce(claims, n) as claims from raw.policies")
