@@ -213,7 +213,7 @@ def test_a_replaced_file_keeps_its_mode_and_a_link_stays_a_link(tmp_path):
 
 
 def test_the_next_writer_clears_a_killed_ones_draft_but_not_a_live_ones(tmp_path):
-    code = "from ebpipe.files.replace import *\nwith replacing(Path('a')) as d: d.touch(); os.kill(os.getpid(), 9)"
+    code = "from ebpipe.files.replace import *\nwith replacing(Path('a')): os.kill(os.getpid(), 9)"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False)
     assert len(list(tmp_path.iterdir())) == 1
     with replacing(tmp_path / "b") as draft:

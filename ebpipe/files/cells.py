@@ -195,8 +195,8 @@ class Survey:
             if (kind := column.doubt) and not self._mark(column, in_file):
                 line, cell = column.examples[kind]
                 raise InputError(
-                    f"{unit} {line} has a number like {kind} in column '{column.name}', which could be "
-                    f"{kind.replace(kind[1], '')} or {kind.replace(',', '.')}. Set `decimal` to '.' or ','.",
+                    f"{unit} {line} has a number like 1{kind[1]}234 in column '{column.name}', which could "
+                    "be 1234 or 1.234. Set `decimal` to '.' or ','.",
                     excerpt=cell,
                 )
             if bounds := column.dress["bound"]:

@@ -60,24 +60,31 @@ def _head(blocks: Iterator[str], header_line: int) -> str:
 
 def _layout(head: str, given: str | None, is_csv: bool, request: Request) -> tuple[str, Header]:
     """The separator and the header. What does not split both names and rows is only part of a cell."""
-    for separator in [given] if given else [*_dialect(head), " ", NO_SEPARATOR]:
-        lines = _lines(head, separator)
-        try:
-            header = _fitted(find_header(lines, request), separator, request)
-        except InputError:
-            if separator != " " or given or any(len(line.cells) > 2 for line in lines):
-                raise
-            continue
-        width, rows = len(header.cells), header.rows
-        if separator == " ":  # spaces also stand between the words of a single column
-            is_even = sum(len(row.cells) == width for row in rows) >= len(rows) / 2
-            is_table = is_even and (any(row.has_number for row in rows) or not (is_csv or header.titles))
-        else:
-            split = sum(len(row.cells) > 1 for row in rows)
-            is_table = (split > 0 and split + 1 >= len(rows) - split) or not (header.titles or rows[1:])
-        if width > 1 and is_table:
-            break
-    return separator, header
+
+    def header_by(separator: str) -> Header:
+        return _fitted(find_header(_lines(head, separator), request), separator, request)
+
+    if given:
+        return given, header_by(given)
+    tables = []
+    for separator in [*_dialect(head), " "]:
+        header = header_by(separator)
+        if _is_split(header, separator, is_csv):
+            tables.append((separator, header))
+            if any(header.cells) or not header.titles:  # else the title may be a header that was not split
+                return tables[-1]
+    return tables[0] if tables else (NO_SEPARATOR, header_by(NO_SEPARATOR))
+
+
+def _is_split(header: Header, separator: str, is_csv: bool) -> bool:
+    width, rows = len(header.cells), header.rows
+    if width == 1:
+        return False
+    if separator == " ":  # spaces also stand between the words of a single column
+        is_even = sum(len(row.cells) == width for row in rows) >= len(rows) / 2
+        return is_even and (any(row.has_number for row in rows) or not (is_csv or header.titles))
+    split = sum(len(row.cells) > 1 for row in rows)
+    return (split > 0 and split + 1 >= len(rows) - split) or not (header.titles or rows[1:])
 
 
 def _dialect(head: str) -> list[str]:
@@ -178,7 +185,7 @@ def _parse(
         csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, invalid_row_handler=set_aside),
         csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True, check_utf8=False),
     )
-    ragged = {}
+    ragged: dict[int, list[str]] = {}
     for other_width, records in others.items():
         columns = _parse("\n".join(records.values()) + "\n", separator, other_width)[0].to_pydict().values()
         ragged |= {i: [cell or "" for cell in row] for i, *row in zip(records, *columns, strict=True)}

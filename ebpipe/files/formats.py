@@ -37,7 +37,8 @@ def scan_parquet(path: Path) -> pl.LazyFrame:
 
 def scan_partitions(folder: Path, parts: list[Path]) -> tuple[pl.LazyFrame, list[str]]:
     """The rows, and the names of the text columns that folders such as year=2024 give."""
-    frames, names = [], {}
+    frames = []
+    names: dict[str, str] = {}
     for part in parts:
         pairs = (name.partition("=") for name in part.relative_to(folder).parts[:-1] if "=" in name)
         values = {unquote(name): unquote(value) for name, _, value in pairs}
@@ -83,13 +84,13 @@ def read_statistics(path: Path, kind: str, request: Request) -> pl.DataFrame:
     )
 
 
-def read_json(text: str, request: Request) -> pl.LazyFrame:
+def read_json(text: str, is_lines: bool, request: Request) -> pl.LazyFrame:
     """Objects one after another or in an array; or an object that holds such an array, or columns."""
     values = _json_values(text)
     first = list(islice(values, 2))
     require(first, "the file is empty.")
     line, whole = first[0]
-    if len(first) == 1 and isinstance(whole, dict):
+    if len(first) == 1 and isinstance(whole, dict) and not is_lines:
         arrays = [name for name, v in whole.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
         if arrays:
             whole = whole[request.choose("array", arrays)]

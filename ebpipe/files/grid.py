@@ -4,17 +4,19 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ebpipe.core.errors import InputError
 from ebpipe.files.headers import HEAD, NUMBER, Header, Line, check_titles, column_names, is_number
-from ebpipe.files.request import Request, key
+from ebpipe.files.request import Request
 
 # A footnote starts with a mark or a lead-in, or is a sentence.
 PROSE = re.compile(
-    r"[*†‡©¹²³(\[].*[^\W\d].*|```|[^\W\d].*[^\d][:：](\s.*)?|.*：.*|(\S+\s+){3,}\S+", re.DOTALL
+    r"[*†‡©¹²³(\[].*[^\W\d].*|```|[^\W\d].*[^\d][:：](\s.*)?|.*：.*|(\S+\s+){2,}\S+", re.DOTALL
 )
 UNIT = re.compile(r"[(\[]\D*[)\]]")
 
@@ -34,10 +36,10 @@ class Block:
     def without(self, lines: Collection[int]) -> "Block":
         if not len(lines):
             return self
-        numbers = np.asarray(self.lines)
+        numbers = _array(self.lines)
         keep = ~np.isin(numbers, list(lines))
         ragged = {line: self.ragged[line] for line in self.ragged.keys() - set(lines)}
-        return replace(self, cells=self.cells.filter(keep), lines=numbers[keep], ragged=ragged)  # type: ignore[arg-type]
+        return replace(self, cells=self.cells.filter(keep), lines=numbers[keep], ragged=ragged)
 
     def where(self, mask: pl.Series) -> list[Line]:
         return [self.line(i) for i in mask.arg_true()]
@@ -72,11 +74,11 @@ class Grid:
                 "Found no header, so the columns are column_1, column_2, ... `header` overrules this."
             )
         left_out = defaultdict(list, {"titles or comments": [line.number for line in self.header.titles]})
-        finders = {
+        finders: dict[str, Callable[[Block], list[Line]]] = {
             "titles or comments": _comments,
             "units": self._units,
             "footnotes": self._footnotes,
-            "the header again": self._repeated_headers,
+            "the header again": partial(self._repeated_headers, request.options.missing),
         }
         names = self.names
         for block in self.blocks(integers):
@@ -98,10 +100,12 @@ class Grid:
 
     def _units(self, block: Block) -> list[Line]:
         """A line under the header with words over every column of numbers, and brackets or no label."""
-        first, *below = self.header.rows or [None]
-        if not first or not below or first.has_number or first.number not in block.lines[:1]:
+        if len(self.header.rows) < 2:
             return []
-        units = [a for a, b in zip(first.cells, below[0].cells, strict=False) if NUMBER.fullmatch(b)]
+        first, below = self.header.rows[:2]
+        if first.has_number or first.number not in block.lines[:1]:
+            return []
+        units = [a for a, b in zip(first.cells, below.cells, strict=False) if NUMBER.fullmatch(b)]
         return [first] if any(map(UNIT.fullmatch, units)) or (any(units) and not first.cells[0]) else []
 
     def _footnotes(self, block: Block) -> list[Line]:
@@ -122,7 +126,8 @@ class Grid:
             ):
                 break
             notes.append(line)
-            if is_apart or (is_prose and not self._has_prose_above(line.number)):
+            is_heading = start and line.filled == 1 and line.number in block.ragged  # such as Notes
+            if is_apart or is_heading or (is_prose and not self._has_prose_above(line.number)):
                 start = len(notes)
         return [line for line in notes[: start or 0] if line.filled]
 
@@ -130,25 +135,41 @@ class Grid:
         full = (line for line in self.header.rows if line.number < number and line.has_number)
         return any(line.filled > 1 and PROSE.fullmatch(line.cells[0]) for line in full)
 
-    def _repeated_headers(self, block: Block) -> list[Line]:
+    def _repeated_headers(self, missing: Collection[str], block: Block) -> list[Line]:
         """As in files that were joined end to end. Under other names, the columns would be mixed up."""
-        header, names = (
-            self.header.cells,
-            [cell for cell in self.header.cells if cell and not is_number(cell)],
-        )
+        header = self.header.cells
+        names = [cell for cell in header if cell and not is_number(cell)]
         # Names among numbers stand out, but among words they may be values.
         numeric = [i for row in self.header.rows[:1] for i, c in enumerate(row.cells) if NUMBER.fullmatch(c)]
         cells = block.cells.to_series(min([*numeric, block.cells.width - 1]))
-        lines = block.where(cells.is_in(names)) if cells.dtype == pl.String and names else []
-        for line in lines:
-            shared = set(map(key, line.cells)) & set(map(key, names))
-            if line.cells != header and len(shared) > 1 and not line.has_number and numeric:
+        if cells.dtype != pl.String or not names or len(header) + len(numeric) < 2:
+            return []
+        named = block.where(cells.is_in(names))
+        others = [line for line in named if len(set(line.cells) & set(names)) > 1]
+        if len(gaps := np.flatnonzero(np.diff(_array(block.lines)) > 1)) < min(len(cells) / 3, HEAD):
+            apart = (
+                [i for i in (gaps + 1).tolist() if (cells.eq_missing(cells[i])).sum() == 1]
+                if len(names) > 1
+                else []
+            )
+            others += [line for line in map(block.line, apart) if line.filled >= len(names)]  # marks recur
+        for line in others:
+            if (
+                numeric
+                and line.cells != header
+                and not line.has_number
+                and set(line.cells).isdisjoint(missing)
+            ):
                 raise InputError(
                     f"line {line.number} looks like the header of another table. Keep one table in a file, "
                     f"or set `header` to {line.number} to read that one.",
                     excerpt=line.excerpt,
                 )
-        return [line for line in lines if line.cells == header and (numeric or header[1:])]
+        return [line for line in named if line.cells == header]
+
+
+def _array(lines: Sequence[int]) -> Any:
+    return np.arange(lines.start, lines.stop) if isinstance(lines, range) else lines
 
 
 def _empty_lines(block: Block) -> list[int]:
@@ -159,7 +180,7 @@ def _empty_lines(block: Block) -> list[int]:
     is_empty = cells.select(pl.all_horizontal(pl.all().is_null())).to_series()
     if cells.width == 1:
         is_empty = is_empty.cum_min(reverse=True) & block.is_last
-    lines = np.asarray(block.lines)[is_empty.to_numpy()].tolist()
+    lines = _array(block.lines)[is_empty.to_numpy()].tolist()
     return [line for line in lines if not any(block.ragged.get(line, ()))]
 
 

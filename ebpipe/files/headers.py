@@ -11,6 +11,7 @@ from ebpipe.files.numbers import MISSING
 from ebpipe.files.request import Request, key, listed
 
 HEAD = 100  # lines, not counting comments, in which the header is looked for
+MAX_TITLES = 20  # lines of several cells
 MAX_COLUMNS = 20_000
 NUMBER = re.compile(r"[-+−–<>($€£ ]{0,3}[.,]?\d[\d.,' \u00a0\u202f]*([eE][-+−]?\d+)?[%)€*]{0,3}")
 YEAR = re.compile(r"(19|20)\d\d")
@@ -76,16 +77,21 @@ def find_header(head: Sequence[Line], request: Request) -> Header:
 
 
 def check_titles(header: Header, request: Request) -> None:
-    """Refuse to skip, unasked, lines that look like rows: with several numbers each, or one below another."""
-    titles = [line for line in header.titles if not line.is_comment]
+    """Refuse to skip, unasked, lines that look like a table of their own."""
+    titles = [line for line in header.titles if line.filled > 1 and not line.is_comment]
     numeric = [[i for i, cell in enumerate(line.cells) if i and is_number(cell)] for line in titles]
-    in_a_column = any(a and a == b == c for a, b, c in zip(numeric, numeric[1:], numeric[2:], strict=False))
-    if type(request.options.header) is not int and (in_a_column or sum(len(n) > 1 for n in numeric) > 1):
-        rows = [line for line, numbers in zip(titles, numeric, strict=True) if numbers]
+    names = {key(cell) for cell in header.cells if cell}
+    is_table = (
+        any(a and a == b == c for a, b, c in zip(numeric, numeric[1:], numeric[2:], strict=False))
+        or sum(len(columns) > 1 for columns in numeric) > 1
+        or any(len(names.intersection(map(key, line.cells))) > 1 for line in titles[:-1])
+        or len(titles) > MAX_TITLES
+    )
+    if is_table and type(request.options.header) is not int:
         raise InputError(
-            f"{listed([line.number for line in rows])} look like rows, but line {header.end} looks like the "
-            "header of another table. Keep one table in a file, or give the header's line as `header`.",
-            excerpt=rows[0].excerpt,
+            f"{listed([line.number for line in titles])} look like a table, but line {header.end} looks like "
+            "the header of another. Keep one table in a file, or give the header's line as `header`.",
+            excerpt=titles[-1].excerpt,
         )
 
 
@@ -128,7 +134,7 @@ def _is_row(first: Line, below: Sequence[Line], request: Request) -> bool:
     is_alike = len(like) == len(first.cells) and all(
         is_number(a) == is_number(b) for a, b in zip(first.cells, like, strict=True) if a and b
     )
-    if not is_alike or not first.cells[0] or all(map(YEAR.fullmatch, numbers)):
+    if not is_alike or not first.cells[0] or request.options.wide or all(map(YEAR.fullmatch, numbers)):
         return False
     # A word and then numbers, as in the rows below. Columns are named by rising numbers, such as doses.
     values = [float(number) for number in numbers if re.fullmatch(r"\d+(\.\d+)?", number)]

@@ -191,7 +191,8 @@ def _open(path: Path, request: Request, scratch: Path) -> Grid | pl.LazyFrame:
 
             return read_r(path, content.name.stem, kind == "rds", request).lazy()
         case "json":
-            return formats.read_json("".join(text_blocks(content, encoding_of(content, request))), request)
+            text = "".join(text_blocks(content, encoding_of(content, request)))
+            return formats.read_json(text, content.name.suffix.lower() in (".jsonl", ".ndjson"), request)
         case "parquet":
             return formats.scan_parquet(path)
         case "feather":

@@ -62,7 +62,7 @@ class Content:
                 tables = [name for name in names if not PurePath(name).name.lower().startswith("readme")]
                 member = request.choose("file", names, tables) if names[1:] else names[0]
                 return cls(PurePath(member), partial(_open_member, path, member))
-        return cls(PurePath(path.name), partial(path.open, "rb"), is_packed=False)
+        return cls(PurePath(path.name), lambda: path.open("rb"), is_packed=False)
 
 
 def _open_member(path: Path, member: str) -> IO[bytes]:

@@ -8,7 +8,8 @@ from ebpipe.files.headers import column_names
 from ebpipe.files.numbers import is_text, read_number
 from ebpipe.files.request import Request, key
 from ebpipe.files.stack import combine
-from ebpipe.files.totals import MAX_COLUMNS, find_totals
+from ebpipe.files.sums import MAX_COLUMNS
+from ebpipe.files.totals import find_totals
 
 
 def stacked(table: pl.DataFrame, request: Request) -> pl.LazyFrame:

@@ -117,5 +117,6 @@ def _held_by_excel(cell: object) -> object:
     """Excel has no infinity, and keeps 15 digits of a number."""
     if isinstance(cell, float) and not math.isfinite(cell):
         return None if math.isnan(cell) else str(cell)
-    is_long = isinstance(cell, int | Decimal) and (abs(cell) >= 10**15 or Decimal(f"{cell:.15g}") != cell)
-    return str(cell) if is_long else cell
+    if isinstance(cell, Decimal) and Decimal(f"{cell:.15g}") != cell:
+        return f"{cell:f}"
+    return str(cell) if isinstance(cell, int | Decimal) and not -(10**15) < cell < 10**15 else cell
