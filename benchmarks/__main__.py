@@ -1,10 +1,18 @@
-"""Usage: python -m benchmarks [MODULE | MODULE.JOB ...]   Prints a Markdown table."""
+"""Usage: python -m benchmarks [MODULE | MODULE.JOB ...]   Prints a Markdown table.
+
+`python -m benchmarks calibration` measures the answers, not their speed.
+"""
 
 import importlib
 import pkgutil
 import sys
 
 import benchmarks
+
+if sys.argv[1:2] == ["calibration"]:
+    from benchmarks.calibration import main
+
+    sys.exit(main(sys.argv[2:]))
 
 every_module = [m.name for m in pkgutil.iter_modules(benchmarks.__path__) if m.name != "__main__"]
 print("| job | ebpipe | peer | ratio | goal | agrees | note |\n" + "| --- " * 7 + "|")

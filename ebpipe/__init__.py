@@ -10,11 +10,11 @@ from ebpipe.catalog import METHODS
 from ebpipe.core.errors import InputError as InputError
 
 if TYPE_CHECKING:
-    from ebpipe.analysis.auto import auto as auto
     from ebpipe.analysis.result import Result as Result
     from ebpipe.analysis.result import fit as fit
     from ebpipe.files.read import read as read
     from ebpipe.methods.ash import ash as ash
+    from ebpipe.methods.auto import auto as auto
     from ebpipe.methods.bayes import bayes as bayes
     from ebpipe.methods.beta_binomial import beta_binomial as beta_binomial
     from ebpipe.methods.g_model import g_model as g_model
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that the command line starts at once and no method pays for another's imports.
     if name in METHODS:
-        return METHODS[name].hook(name)
+        return getattr(METHODS[name].module, name)
     if name in ("fit", "Result"):
         return getattr(importlib.import_module("ebpipe.analysis.result"), name)
     if name == "read":

@@ -6,7 +6,11 @@ Importing this module is cheap. A method's own module loads when it is first use
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ebpipe.methods.hooks import Hooks
 
 ROLES = {
     "count": "Poisson counts",
@@ -47,11 +51,7 @@ class Method:
     """A catalog entry, for `ebpipe/methods/<name>.py` and `r_reference/<name>.R`.
 
     The estimator takes roles as arrays and options as keywords, and returns a `Fit`. Its signature is
-    the only list of its options. The module may also define:
-
-    - `row_columns(prior, data, posterior)`: more columns for a block of rows;
-    - `table_columns(columns, frequency)`: more columns, from those of a whole segment;
-    - `fit_segments(segments, pooled, **options)`: a fit for each segment that leans on the pooled fit.
+    the only list of its options. The module may also define `HOOKS`.
     """
 
     name: str
@@ -60,25 +60,48 @@ class Method:
     has_posterior: bool = False
     function: str = ""  # the estimator's name, if not the method's
     result_curve: str = ""  # the curve that is the result, for a method that has none for each row
-    package: str = "ebpipe.methods"
+    is_bayesian: bool = False  # post_mean is that of the posterior that gives the interval
 
-    def hook(self, name: str) -> Callable[..., Any] | None:
-        return getattr(importlib.import_module(f"{self.package}.{self.name}"), name, None)
+    @property
+    def module(self) -> ModuleType:
+        return importlib.import_module(f"ebpipe.methods.{self.name}")
 
     @property
     def estimator(self) -> Callable[..., Any]:
-        estimator = self.hook(self.function or self.name)
-        assert estimator
+        estimator: Callable[..., Any] = getattr(self.module, self.function or self.name)
         return estimator
+
+    @property
+    def hooks(self) -> "Hooks":
+        from ebpipe.methods.hooks import Hooks  # here, as it loads numpy
+
+        return getattr(self.module, "HOOKS", Hooks())
+
+    @property
+    def learns_prior(self) -> bool:
+        return bool(self.hooks.form or self.hooks.fit_segments)
 
 
 ANY_DATA = (POISSON, BINOMIAL, NORMAL_OR_T, "z")
 METHODS = {
     method.name: method
     for method in (
+        Method(
+            "auto",
+            "the default: a prior of any shape, with a trend in precision",
+            ANY_DATA,
+            True,
+            is_bayesian=True,
+        ),
         Method("robbins", "Robbins' formula for counts, with no prior", (POISSON,)),
         Method("gamma_poisson", "rates from counts and exposure: a gamma prior", (POISSON,), True),
-        Method("hierarchical", "rates, fully Bayesian: a gamma prior with a hyperprior", (POISSON,), True),
+        Method(
+            "hierarchical",
+            "rates, fully Bayesian: a gamma prior with a hyperprior",
+            (POISSON,),
+            True,
+            is_bayesian=True,
+        ),
         Method("beta_binomial", "proportions: a beta prior", (BINOMIAL,), True),
         Method("james_stein", "James-Stein shrinkage", (NORMAL, "z", BINOMIAL)),
         Method("normal", "measurements with standard errors: a normal prior", (NORMAL, "z"), True),
@@ -96,12 +119,5 @@ METHODS = {
         Method("q_value", "Storey's q-values", TESTS),
         Method("local_fdr", "local false discovery rates, with an empirical null", TESTS),
         Method("bayes", "Bayes' rule with a prior that you give", (*ANY_DATA, "observed"), True),
-        Method(
-            "auto",
-            "the prior family that best predicts held-out data",
-            ANY_DATA,
-            True,
-            package="ebpipe.analysis",
-        ),
     )
 }

@@ -47,7 +47,7 @@ def test_caches_find_a_place_in_a_read_only_install_with_no_home(tmp_path):
     temporary.mkdir()
     code = """if True:
         from ebpipe.core import machine
-        from ebpipe.core.weights import kernels
+        from ebpipe.core.fitting import kernels
         machine.suit_libraries()
         import matplotlib, os
         print(kernels._exp(0.0), kernels.__file__, matplotlib.get_cachedir(), os.environ["PREFECT_HOME"])

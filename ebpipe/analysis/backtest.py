@@ -11,16 +11,17 @@ import polars as pl
 from ebpipe.analysis.fitting import fit_each
 from ebpipe.analysis.observations import REPEATS, observe
 from ebpipe.analysis.outputs import attach, output_frame, place
-from ebpipe.analysis.posterior import Batch, batches
+from ebpipe.analysis.posterior import batches
 from ebpipe.analysis.sampling import aggregate, sample_units, take, units_of
 from ebpipe.core.arrays import Array, Columns, map_blocks
+from ebpipe.core.batches import Batch
 from ebpipe.core.checks import problems
 from ebpipe.core.errors import InputError, require
 from ebpipe.core.fit import Fit
 from ebpipe.core.likelihoods import Likelihood, likelihood_of
 from ebpipe.core.mixture import Mixture, update
+from ebpipe.core.prediction import judge
 from ebpipe.core.segments import Segments
-from ebpipe.core.splitting import conjugate, information, judge, pool, split, unshrunk
 from ebpipe.files.numbers import read_number
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ SHARE = 0.75  # of each observation goes to the refit: less flatters shrinkage, 
 MOST_SEGMENTS = 40
 MOST_CONJUGATE_SEGMENTS = 400  # these are refitted all at once
 SIMULATIONS = 200_000  # shared among the rows, for their predictive intervals
+ONE = np.ones((1, 1))
 MOMENTS = ("post_mean", "post_sd")
 
 log = logging.getLogger(__name__)
@@ -89,7 +91,7 @@ def _trial(result: "Result") -> Trial:
 def _split(result: "Result", rng: np.random.Generator, notes: list[str]) -> Trial:
     spec, segments = result.spec, result.observations.segments
     rows = _sample(result, segments, rng, notes)
-    kept, held_out = split(likelihood_of(segments.roles).take(rows), SHARE, rng)
+    kept, held_out = likelihood_of(segments.roles).take(rows).split(SHARE, rng)
     roles = vars(kept) | {f"later_{role}": values for role, values in vars(held_out).items()}
     sample = take(segments, rows, roles)
     if spec.options.get("zero_truncated"):  # the refit, like the fit, never hears of a unit with no count
@@ -99,7 +101,7 @@ def _split(result: "Result", rng: np.random.Generator, notes: list[str]) -> Tria
 
     seen = {role: values for role, values in sample.roles.items() if not role.startswith("later_")}
     sample = replace(sample, bounds=np.unique(sample.bounds))
-    fits, _ = fit_each(spec, replace(sample, roles=seen))
+    fits = fit_each(spec, replace(sample, roles=seen))
     moments: Columns = {}
     parts = ({name: fit.columns[name] for name in MOMENTS if name in fit.columns} for fit in fits)
     place(moments, sample.bounds[-1], ((sample.rows(s), part) for s, part in enumerate(parts)))
@@ -107,7 +109,7 @@ def _split(result: "Result", rng: np.random.Generator, notes: list[str]) -> Tria
     if "df" in roles:
         notes.append("With a t likelihood the two parts are only nearly independent.")
     design = "binomial thinning" if spec.is_counts else "added noise"
-    pooled = pool(likelihood_of(seen), units_of(sample))
+    pooled = likelihood_of(seen).pooled(units_of(sample))
     return Trial(design, replace(sample, roles=sample.roles | moments), fits, pooled, notes)
 
 
@@ -147,11 +149,11 @@ def _later_period(result: "Result", rng: np.random.Generator) -> Trial:
     sample = take(
         segments, rows, {role: v[rows] for role, v in segments.roles.items() if role != "frequency"}
     )
-    return Trial("later period", aggregate(sample), result.segment_fits, pool(first, units), notes)
+    return Trial("later period", aggregate(sample), result.segment_fits, first.pooled(units), notes)
 
 
 def _sample(result: "Result", segments: Segments, rng: np.random.Generator, notes: list[str]) -> Array:
-    single = all(fit.model and fit.model.prior.size == 1 for fit in result.segment_fits)
+    single = all(fit.model and fit.model.shape.prior.size == 1 for fit in result.segment_fits)
     rows = sample_units(segments, MOST_CONJUGATE_SEGMENTS if single else MOST_SEGMENTS, rng)
     if len(rows) < segments.units.sum():
         notes.append(f"A sample of {len(rows):,} of {segments.units.sum():,.0f} units.")
@@ -176,26 +178,30 @@ def _scores(result: "Result", trial: Trial) -> list[dict[str, Any]]:
         data = held_out.take(batch.rows)
 
         def block(rows: slice) -> Columns:
-            plugin = update(batch.prior(rows), batch.data.take(rows))
-            belief = batch.posterior(rows) if batch.adjusted else plugin
-            mean = np.broadcast_to(plugin.mean, len(data.take(rows)))
-            return {"estimate": mean} | judged(belief, data.take(rows), rows.start)
+            part = batch.take(rows)
+            belief = part.posterior(fitted=True)
+            mean = belief.mean if result.spec.method.is_bayesian else update(part.prior(), part.data).mean
+            return {"estimate": np.broadcast_to(mean, len(part.data))} | judged(
+                belief, data.take(rows), rows.start
+            )
 
-        return map_blocks(block, len(data), batch.model.averaged.size if batch.adjusted else 32)
+        shape = batch.model.shape
+        return map_blocks(block, len(data), max((shape.averaged or shape.prior).size, 32))
 
     method: Columns = {}
-    found = batches(result.spec, sample, [fit.model for fit in trial.fits])
+    found = batches(sample, [fit.model for fit in trial.fits])
     place(method, n, ((batch.rows, with_prior(batch)) for batch in found))
     if not found:
         mean, sd = sample.roles["post_mean"], sample.roles.get("post_sd", np.zeros(n))
-        family = conjugate(held_out, *np.nan_to_num([[mean], [sd**2]]))
-        method = {"estimate": mean} | judged(Mixture(np.ones((1, 1)), family), held_out)
+        family = held_out.matched(*np.nan_to_num([[mean], [sd**2]]))
+        method = {"estimate": mean} | judged(Mixture(ONE, family), held_out)
         if "post_sd" not in sample.roles:
             trial.notes.append("The method gives no sd, so its likelihood and coverage take it to be exact.")
     estimators = {
         "method": method,
-        "raw": {"estimate": seen.raw} | judged(unshrunk(seen), held_out),
-        "pooled_mean": {"estimate": trial.pooled.raw} | judged(unshrunk(trial.pooled), held_out),
+        "raw": {"estimate": seen.raw} | judged(Mixture(ONE, seen.unshrunk()), held_out),
+        "pooled_mean": {"estimate": trial.pooled.raw}
+        | judged(Mixture(ONE, trial.pooled.unshrunk()), held_out),
     }
 
     scored = ~np.isnan(method["estimate"]) & (units > 0)
@@ -211,7 +217,7 @@ def _scores(result: "Result", trial: Trial) -> list[dict[str, Any]]:
             "design": trial.design,
             "estimator": name,
             "n": int(units[scored].sum()),
-            "error": mean_of((columns["estimate"] - held_out.raw) ** 2, units * information(held_out)),
+            "error": mean_of((columns["estimate"] - held_out.raw) ** 2, units * held_out.information),
             "log_likelihood": mean_of(columns["log_likelihood"], units),
             "coverage": mean_of(columns["coverage"], units),
             "note": " ".join(trial.notes) or None,

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from ebpipe.analysis.spec import Spec, parameters_of
+from ebpipe.core.arrays import Array
 from ebpipe.core.errors import InputError, require
 from ebpipe.core.fit import Fit
+from ebpipe.core.likelihoods import likelihood_of
 from ebpipe.core.segments import Segments
 
 MAX_EXPANDED = 100_000_000
 FIT_ERRORS = (InputError, ArithmeticError, np.linalg.LinAlgError)
+
+FitApart = Callable[[Spec, Segments], list[Fit]]
 
 
 def must_expand(spec: Spec, roles: Container[str]) -> bool:
@@ -21,6 +25,8 @@ def must_expand(spec: Spec, roles: Container[str]) -> bool:
 
 def fit_rows(spec: Spec, arguments: dict[str, Any]) -> Fit:
     """Run the estimator on one set of observations."""
+    if spec.method.hooks.form:
+        return _learn(spec, arguments, None)[0]
     estimator, options = spec.method.estimator, spec.method_options
     if not must_expand(spec, arguments):
         return estimator(**arguments, **options)
@@ -40,34 +46,59 @@ def fit_rows(spec: Spec, arguments: dict[str, Any]) -> Fit:
     return replace(fit, columns=columns | {"row_status": np.where(repeats > 0, status, "frequency is 0")})
 
 
-def fit_each(spec: Spec, segments: Segments) -> tuple[list[Fit], Fit | None]:
-    """Each segment's fit, and the pooled fit if they lean on one. One bad segment does not stop the rest."""
+def pools(spec: Spec) -> bool:
+    """Whether the segments are fitted together."""
+    return spec.settings.pooling == "partial" and spec.method.learns_prior
+
+
+def fit_each(spec: Spec, segments: Segments, apart: FitApart | None = None) -> list[Fit]:
+    """Each segment's fit. One bad segment does not stop the rest. `apart` fits each by itself, elsewhere."""
     if len(segments) == 1:
-        return [fit_rows(spec, segments.arguments())], None
-    lean = spec.method.hook("fit_segments") if spec.settings.pooling == "partial" else None
+        return [fit_rows(spec, segments.arguments())]
     why_alone = ""
-    if lean:
+    if pools(spec):
         try:
-            return _fit_leaning(spec, segments, lean)
+            return _fit_together(spec, segments)
         except FIT_ERRORS as error:
             why_alone = f"Fitted alone, as the segments could not be pooled: {error}"
-    fits = [fit_alone(spec, segments, segment) for segment in range(len(segments))]
+    fits = apart(spec, segments) if apart else [fit_alone(spec, segments, s) for s in range(len(segments))]
     require(any(fit.status != "failed" for fit in fits), f"No segment could be fitted. {fits[0].note}")
-    return [replace(fit, note=fit.note or why_alone) for fit in fits] if why_alone else fits, None
+    if not spec.method.learns_prior and (given := next((fit.model for fit in fits if fit.model), None)):
+        return [replace(fit, model=fit.model and given) for fit in fits]  # one prior, so one pass scores all
+    return [replace(fit, note=fit.note or why_alone) for fit in fits] if why_alone else fits
 
 
-def _fit_leaning(spec: Spec, segments: Segments, lean: Callable[..., list[Fit]]) -> tuple[list[Fit], Fit]:
+def _fit_together(spec: Spec, segments: Segments) -> list[Fit]:
+    own = spec.method.hooks.fit_segments
+    fits = (
+        own(segments, **spec.method_options) if own else _learn(spec, segments.arguments(), segments.bounds)
+    )
+    if all(fit.model for fit in fits):
+        return fits
     pooled = fit_rows(spec, segments.arguments())
-    filled = segments.units > 0
-    rows = slice(None) if filled.all() else filled[segments.index]
-    arguments = segments.arguments(rows)
-    covariates = arguments.pop("covariates", {})
-    bounds = np.append(0, np.cumsum(np.diff(segments.bounds)[filled]))
-    leaning = iter(lean(Segments(arguments, bounds, covariates), pooled, **spec.method_options))
     empty = Fit(
         pooled.parameters, pooled.model, pooled_weight=1.0, note="No usable rows: this is the pooled prior."
     )
-    return [next(leaning) if has_rows else empty for has_rows in filled], pooled
+    return [fit if fit.model else empty for fit in fits]
+
+
+def _learn(spec: Spec, arguments: dict[str, Any], bounds: Array | None) -> list[Fit]:
+    from ebpipe.core.learn import learn  # here, as the methods with no prior need none of it
+
+    make, options, data = spec.method.hooks.form, spec.method_options, likelihood_of(arguments)
+    assert make
+    trend, seed = options.pop("trend"), options.pop("seed", spec.settings.seed)
+    has_draws = spec.settings.intervals == "adjusted" or spec.method.is_bayesian
+    frequency, covariates = arguments.get("frequency"), arguments.get("covariates")
+    return learn(
+        make(data, **options),
+        data,
+        frequency,
+        covariates,
+        bounds=bounds,
+        trend=trend,
+        seed=seed if has_draws else None,
+    )
 
 
 def fit_alone(spec: Spec, segments: Segments, segment: int) -> Fit:

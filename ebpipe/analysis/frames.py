@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from ebpipe.analysis.outputs import series
-from ebpipe.core.arrays import Array
+from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.fit import Fit
-from ebpipe.core.mixture import Mixture
+from ebpipe.core.model import Model, stacked
 
 PRIOR_FIELDS = ("shape", "rate", "alpha", "beta")
 
@@ -41,23 +41,32 @@ def parameters_frame(fits: Mapping[str, Fit]) -> pl.DataFrame:
 def priors_frame(fits: Mapping[str, Fit]) -> pl.DataFrame:
     schema = {"segment": pl.String, "component": pl.Int64, "family": pl.String}
     parts = [pl.DataFrame(schema=schema | dict.fromkeys(("weight", "mean", "sd", *PRIOR_FIELDS), pl.Float64))]
-    by_family: dict[str, dict[str, Mixture]] = defaultdict(dict)
+    alike: dict[object, dict[str, Model]] = defaultdict(dict)
     for label, fit in fits.items():
         if fit.model:
-            by_family[fit.model.prior.components.name][label] = fit.model.prior
-    for family, priors in by_family.items():
-        stacked = Mixture.stack(list(priors.values()))
-        sizes = np.array([prior.size for prior in priors.values()])
-        segment, component = np.nonzero(np.arange(stacked.size) < sizes[:, None])
-        mean, variance = stacked.components.moments()
-        fields = {name: v for name, v in vars(stacked.components).items() if name in PRIOR_FIELDS}
-        numbers = {"weight": stacked.weights, "mean": mean, "sd": np.sqrt(variance), **fields}
-        columns = {name: values[component, segment] for name, values in numbers.items()}
-        labels = pl.Series(list(priors)).gather(segment)
-        parts.append(
-            pl.DataFrame({"segment": labels, "component": component + 1, "family": family, **columns})
-        )
-    return pl.concat(parts, how="diagonal")
+            alike[fit.model.shape, fit.model.predictor][label] = fit.model
+    by_family: dict[str, list[tuple[list[str], Columns]]] = defaultdict(list)
+    for models in alike.values():
+        priors = stacked(list(models.values())).prior
+        mean, variance = priors.components.moments()
+        fields = {name: v for name, v in vars(priors.components).items() if name in PRIOR_FIELDS}
+        numbers = {
+            "component": np.arange(1, priors.size + 1)[:, None],
+            "weight": priors.weights,
+            "mean": mean,
+        }
+        numbers |= {"sd": np.sqrt(variance), **fields}
+        columns = {
+            name: np.broadcast_to(v, (priors.size, len(models))).T.ravel() for name, v in numbers.items()
+        }
+        by_family[priors.components.name].append((list(models), columns))
+    for family, groups in by_family.items():
+        columns = {name: np.concatenate([part[name] for _, part in groups]) for name in groups[0][1]}
+        labels = pl.Series([label for some, _ in groups for label in some])
+        segment = labels.gather(np.cumsum(columns["component"] == 1) - 1)
+        parts.append(pl.DataFrame({"segment": segment, "family": family, **columns}))
+    order = pl.col("segment").cast(pl.Enum(list(fits)))
+    return pl.concat(parts, how="diagonal").sort(order, maintain_order=True)
 
 
 def curve_frames(fits: Mapping[str, Fit]) -> dict[str, pl.DataFrame]:

@@ -11,6 +11,7 @@ from ebpipe.core.arrays import Array
 from ebpipe.core.errors import require
 
 WHOLE_TABLE = "all"  # the segment of an analysis with no `by`
+POOLED = "(pooled)"  # all the segments together
 MISSING = "(missing)"
 MAX_SEGMENTS = 200_000
 

@@ -10,19 +10,22 @@ from ebpipe.analysis.posterior import batches, summarise
 from ebpipe.analysis.spec import Spec
 from ebpipe.core.arrays import Columns, Rows
 from ebpipe.core.fit import Fit
+from ebpipe.core.segments import Segments
 
 
-def observation_columns(spec: Spec, observations: Observations, fits: Sequence[Fit]) -> Columns:
-    """Each usable observation's results."""
+def observation_columns(
+    spec: Spec, observations: Observations, fits: Sequence[Fit], *, fitted: bool = True
+) -> Columns:
+    """Each usable observation's results. `fitted` says that the fits have seen them."""
     segments = observations.segments
     n = segments.bounds[-1]
     columns: Columns = {}
-    models = [
-        None if "post_mean" in fit.columns else fit.model for fit in fits
-    ]  # a fit may score its own rows
-    place(columns, n, ((batch.rows, summarise(spec, batch)) for batch in batches(spec, segments, models)))
-    place(columns, n, ((segments.rows(s), fit.columns) for s, fit in enumerate(fits)))
-    if table_columns := spec.method.hook("table_columns"):
+    found = batches(segments, [fit.model for fit in fits])
+    place(columns, n, ((batch.rows, summarise(spec, batch, fitted=fitted)) for batch in found))
+    if columns and any("row_status" in fit.columns for fit in fits):  # such rows have no results
+        _blank(columns, segments, fits)
+    place(columns, n, ((segments.rows(s), fit.columns) for s, fit in enumerate(fits) if fit.columns))
+    if table_columns := spec.method.hooks.table_columns:
         frequency = segments.roles.get("frequency")
         parts = [segments.rows(s) for s, fit in enumerate(fits) if fit.model and segments.units[s]]
         so_far = dict(columns)
@@ -36,6 +39,13 @@ def observation_columns(spec: Spec, observations: Observations, fits: Sequence[F
         ((segments.rows(s), {"row_status": np.array(f"no fit: {why}", object)}) for s, why in failures),
     )
     return columns
+
+
+def _blank(columns: Columns, segments: Segments, fits: Sequence[Fit]) -> None:
+    for segment, fit in enumerate(fits):
+        if "row_status" in fit.columns:
+            for values in columns.values():
+                values[segments.rows(segment)][fit.columns["row_status"] != "ok"] = None  # NaN, among numbers
 
 
 def place(columns: Columns, n: int, parts: Iterable[tuple[Rows, Columns]]) -> None:

@@ -1,15 +1,19 @@
 """Ranks within each segment, for the `top` option."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from ebpipe.analysis.outputs import place
 from ebpipe.analysis.posterior import batches
 from ebpipe.analysis.spec import Spec
-from ebpipe.core.arrays import Columns
+from ebpipe.core.arrays import Columns, Rows
+from ebpipe.core.batches import Batch
 from ebpipe.core.decisions.ranking import rank_columns
+from ebpipe.core.decisions.totals import shared_variance
 from ebpipe.core.fit import Fit, Parameter
+from ebpipe.core.mixture import Mixture
 from ebpipe.core.segments import Segments
 
 
@@ -25,15 +29,19 @@ def rank(
         rows = segments.rows(segment)
         roles = segments.arguments(rows)
         covariates = roles.pop("covariates", {})
-        for batch in batches(
-            spec, Segments(roles, np.array([0, rows.stop - rows.start]), covariates), [fit.model]
-        ):
+        own = Segments(roles, np.array([0, rows.stop - rows.start]), covariates)
+        for batch in batches(own, [fit.model]):
             part, parameters[segment] = rank_columns(
-                batch.posterior,
+                partial(_posterior, batch),
                 len(batch.data),
                 roles.get("frequency"),
                 top=settings.top,
                 level=settings.level,
+                shared=partial(shared_variance, batch),
             )
             place(columns, segments.bounds[-1], [(rows, part)])
     return columns, parameters
+
+
+def _posterior(batch: Batch, rows: Rows) -> Mixture:
+    return batch.take(rows).posterior(fitted=True)

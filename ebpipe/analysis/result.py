@@ -1,7 +1,7 @@
 """`ebpipe.fit` and what it returns."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,8 +12,9 @@ import polars as pl
 from ebpipe.analysis import frames
 from ebpipe.analysis.backtest import backtest
 from ebpipe.analysis.covariates import Covariate, learn_covariates
-from ebpipe.analysis.fitting import fit_each, fit_rows
-from ebpipe.analysis.labels import as_label
+from ebpipe.analysis.diagnostics import diagnose
+from ebpipe.analysis.fitting import FitApart, fit_each, fit_rows
+from ebpipe.analysis.labels import POOLED, as_label
 from ebpipe.analysis.observations import Observations, frequency_table, observe, require_sound
 from ebpipe.analysis.outputs import attach, observation_columns, output_frame
 from ebpipe.analysis.ranks import rank
@@ -23,15 +24,12 @@ from ebpipe.analysis.spellings import case_twins
 from ebpipe.core.arrays import Columns
 from ebpipe.core.errors import InputError
 from ebpipe.core.fit import Fit, Parameter
-from ebpipe.core.segments import Segments
 from ebpipe.files.read import read_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 log = logging.getLogger("ebpipe")
-
-FitSegments = Callable[[Spec, Segments], tuple[list[Fit], Fit | None]]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -44,7 +42,6 @@ class Result:
     covariates: Sequence[Covariate]
     observations: Observations
     segment_fits: Sequence[Fit]
-    pooled: Fit | None  # the fit that the segments lean on
 
     @cached_property
     def rows(self) -> pl.DataFrame:
@@ -54,7 +51,33 @@ class Result:
     @cached_property
     def fits(self) -> pl.DataFrame:
         """A row for each segment."""
-        return frames.fits_frame(self.spec.method.name, self._by_label, self.observations.segments.units)
+        fits, failed = self._by_label, self.diagnostics.filter(~pl.col("passed"))
+        advice = dict(
+            failed.group_by("segment", maintain_order=True).agg(pl.col("advice").str.join(" ")).rows()
+        )
+        for label, fit in fits.items() if advice else ():
+            if (said := advice.get(label, advice.get(POOLED))) and fit.status in ("ok", "boundary"):
+                fits[label] = replace(fit, status="misfit", note=f"{said} {fit.note or ''}".strip())
+        return frames.fits_frame(self.spec.method.name, fits, self.observations.segments.units)
+
+    @cached_property
+    def diagnostics(self) -> pl.DataFrame:
+        """A row for each test of whether the model fits."""
+        has_later = (
+            any(role.startswith("later_") for role in self.spec.roles) and self.spec.method.has_posterior
+        )
+        later = (
+            self.backtest.filter(design="later period", estimator="method").to_dicts() if has_later else []
+        )
+        return diagnose(self.spec, self.observations, self.segment_fits, next(iter(later), None))
+
+    @cached_property
+    def pooled(self) -> Fit | None:
+        """The fit to all the segments as one, which serves any segment that is new."""
+        if "by" in self.spec.roles and any(fit.model for fit in self.segment_fits):
+            with suppress(InputError):  # then a new segment gets no score, and its rows say so
+                return fit_rows(self.spec, self.observations.segments.arguments())
+        return None
 
     @cached_property
     def parameters(self) -> pl.DataFrame:
@@ -112,13 +135,9 @@ class Result:
     @cached_property
     def scorer(self) -> Scorer:
         models = {label: fit.model for label, fit in self._by_label.items() if fit.model}
-        pooled = self.pooled
-        if models and not pooled and "by" in self.spec.roles:
-            with suppress(InputError):  # then an unseen segment gets no score, and its rows say so
-                pooled = fit_rows(self.spec, self.observations.segments.arguments())
         labels = [*self.spec.roles.get("by", ()), *(c.column for c in self.covariates if c.levels)]
         text = [name for name in labels if not self.observed[name].dtype.is_numeric()]
-        return Scorer(self.spec, self.covariates, models, pooled.model if pooled else None, text)
+        return Scorer(self.spec, self.covariates, models, self.pooled.model if self.pooled else None, text)
 
     @cached_property
     def _ranks(self) -> tuple[Columns, dict[int, dict[str, Parameter]]]:
@@ -141,7 +160,7 @@ class Result:
         return to_html(self)
 
 
-def fit(table: Any, method: str, **arguments: Any) -> Result:
+def fit(table: Any, method: str | None = None, **arguments: Any) -> Result:
     """Fit a method to a table. This touches no warehouse, Prefect or R.
 
     Parameters
@@ -149,7 +168,8 @@ def fit(table: Any, method: str, **arguments: Any) -> Result:
     table
         A polars, pandas or Arrow table, or a file's path or a glob.
     method
-        Such as "gamma_poisson"; `ebpipe.catalog.METHODS` lists them.
+        Such as "gamma_poisson"; `ebpipe.catalog.METHODS` lists them. The default is "auto", or
+        "p_adjust" for p-values and "species" for sightings.
     **arguments
         Roles, which name columns (count="claims", by="region"), and options (level=0.9).
 
@@ -171,19 +191,15 @@ def fit(table: Any, method: str, **arguments: Any) -> Result:
 
 
 def fit_observed(
-    spec: Spec, table: pl.LazyFrame, observed: pl.DataFrame, fit_segments: FitSegments = fit_each
+    spec: Spec, table: pl.LazyFrame, observed: pl.DataFrame, apart: FitApart | None = None
 ) -> Result:
     """Fit `observed`, which holds the table's role columns or their frequency table."""
     covariates = learn_covariates(observed, spec.roles.get("covariates", ()), spec.settings.categorical)
     observations = observe(observed, spec, covariates)
     require_sound(observations, observed, spec)
-    why = None
-    if choose := spec.method.hook("choose"):
-        spec, why = choose(spec, observations.segments)
-    fits, pooled = fit_segments(spec, observations.segments)
-    if why:
-        fits = [replace(fit, note=f"{why} {fit.note or ''}".strip()) for fit in fits]
-    return Result(spec, table, observed, covariates, observations, fits, pooled)
+    return Result(
+        spec, table, observed, covariates, observations, fit_each(spec, observations.segments, apart)
+    )
 
 
 def _repeats_often(observed: pl.DataFrame) -> bool:

@@ -12,8 +12,13 @@ FEW_DISTINCT = 20
 MOST_SORTED = 50_000  # more rows than this are put in the order of their hashes, which is much faster
 
 
-def sample_units(segments: Segments, most_segments: int, rng: np.random.Generator) -> Array:
-    """A row for each sampled unit, in order of segment. Where segments are many, a few are taken."""
+def sample_units(
+    segments: Segments, most_segments: int, rng: np.random.Generator, *, repeated: bool = True
+) -> Array:
+    """A row for each sampled unit, in order of segment. Where segments are many, a few are taken.
+
+    `repeated` allows many more units where few are distinct.
+    """
     wanted, filled = units_of(segments) > 0, np.flatnonzero(segments.units)
     if len(filled) > most_segments:
         wanted &= np.isin(segments.index, rng.choice(filled, most_segments, replace=False))
@@ -24,7 +29,7 @@ def sample_units(segments: Segments, most_segments: int, rng: np.random.Generato
     else:
         rows = rows[values.select(pl.arg_sort_by(values.columns)).to_series().to_numpy()]
     ends = np.cumsum(units_of(segments)[rows])
-    most, total = _most_units(segments, values), int(min(ends[-1], 2**62))
+    most, total = _most_units(segments, values) if repeated else MOST_UNITS, int(min(ends[-1], 2**62))
     chosen = np.sort(rng.choice(total, most, replace=False)) if total > most else np.arange(total)
     rows = rows[ends.searchsorted(chosen, side="right")]
     return rows[segments.index[rows].argsort(kind="stable")]

@@ -41,12 +41,14 @@ class Spec:
     options: Mapping[str, Any]  # as given, settings among them
 
     @classmethod
-    def parse(cls, method: str, arguments: Mapping[str, Any]) -> Self:
-        """From a method's name, and roles and options by name."""
+    def parse(cls, method: str | None, arguments: Mapping[str, Any]) -> Self:
+        """From a method's name, if the roles are not to decide, and roles and options by name."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        if method is None:
+            method = "p_adjust" if "p" in given else "species" if "species" in given else "auto"
         if method not in METHODS:
             raise unknown("method", method, METHODS)
         entry = METHODS[method]
-        given = {name: value for name, value in arguments.items() if value is not None}
         roles = {role: _column_names(role, given[role]) for role in ROLES if role in given}
         options = {name: _option(entry, name, value) for name, value in given.items() if name not in ROLES}
         spec = cls(entry, {role: names for role, names in roles.items() if names}, options)
@@ -171,7 +173,7 @@ def _check_roles(spec: Spec) -> None:
         f"{method.name} needs columns for: {wanted}. It was given: {', '.join(sorted(given)) or 'none'}.",
     )
     for role in spec.roles.keys() - _accepted_roles(method):
-        hint = " These do: gamma_poisson, beta_binomial, normal." if role == "covariates" else ""
+        hint = " Every method that learns a prior does." if role == "covariates" else ""
         raise InputError(f"{method.name} does not take {role}.{hint}")
 
 

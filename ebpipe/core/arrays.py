@@ -43,3 +43,21 @@ def map_blocks(function: Callable[[slice], Columns], n: int, width: int = 1) -> 
     with ThreadPoolExecutor(thread_count()) as pool:
         list(pool.map(lambda start: caller.copy().run(fill, start), range(0, n, size)))
     return joined
+
+
+def weighted_quantile(values: Array, weights: Array, q: Array | float) -> Any:
+    """The same for -values at 1 - q, so that a sign flip mirrors whatever is built on it."""
+    order = np.argsort(values)
+    through = np.cumsum(weights[order])
+    left, right = (np.searchsorted(through, (q + tie) * through[-1]) for tie in (-1e-12, 1e-12))
+    return (values[order[left]] + values[order[np.minimum(right, len(values) - 1)]]) / 2
+
+
+def tally(group: Array, values: Array, frequency: Array | None) -> tuple[Array, Array, Array]:
+    """Pairs of whole numbers with their frequencies; equal pairs are merged if a small grid holds them."""
+    width = values.max() + 1
+    if (group.max() + 1.0) * width > 4 * len(values) + 4096:
+        return group, values, np.ones(len(values)) if frequency is None else frequency
+    units = np.bincount((group * width + values).astype(np.intp), frequency)
+    cells = np.flatnonzero(units)
+    return (cells // int(width)).astype(group.dtype), cells % width, units[cells].astype(float)

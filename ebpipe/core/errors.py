@@ -28,4 +28,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     guess = f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
     choices = list(by_folded.values())
     listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
-    return InputError(f"Unknown {kind} '{name}'.{guess} Choose from: {listed or 'none'}.")
+    choose = f"Choose from: {listed or 'none'}."
+    if kind == "column":  # in a file with no header, the names are a row of data
+        return InputError(f"Unknown column '{name}'.{guess}", choose)
+    return InputError(f"Unknown {kind} '{name}'.{guess} {choose}")

@@ -1,4 +1,4 @@
-"""The distributions that mixtures are made of, each with its conjugate update.
+"""The distributions that mixtures are made of.
 
 Every field has shape (components, 1) where all rows share it, as in most priors, or (components, rows).
 """
@@ -6,17 +6,35 @@ Every field has shape (components, 1) where all rows share it, as in most priors
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
 from ebpipe.core.arrays import Array
 from ebpipe.core.errors import InputError
-from ebpipe.core.likelihoods import Binomial, Likelihood, Normal, Poisson
-from ebpipe.core.special import LOG_ROOT_2PI, log_choose, log_rising_excess
+from ebpipe.core.links import Link
+from ebpipe.core.special import LOG_ROOT_2PI
 
-L = TypeVar("L", bound=Likelihood)
+if TYPE_CHECKING:
+    from ebpipe.core.likelihoods import Likelihood
+
+WIDEST = 4.0  # on the log and logit scales a larger variance would only pile a prior up at its ends
+FURTHEST = 100.0  # and there a new row far outside the fitted ones must stay finite
+
+
+class Move(NamedTuple):
+    """link(θ) becomes pivot + shift + stretch × (link(θ) - pivot). Arrays run over rows."""
+
+    link: Link
+    pivot: float = 0.0
+    shift: Array | float = 0.0
+    stretch: Array | float = 1.0
+    keeps_strength: bool = False  # a shifted beta keeps alpha + beta, and not its width in log odds
+
+    def level(self, before: Array) -> Array:
+        limit = np.inf if self.link.name == "identity" else FURTHEST
+        return before + np.clip(self.shift + (self.stretch - 1) * (before - self.pivot), -limit, limit)
 
 
 class Family(ABC):
@@ -46,15 +64,15 @@ class Family(ABC):
     def mean_below(self, x: Array | float) -> Array:
         """E[θ; θ ≤ x], from which every piecewise linear loss follows."""
 
-    def log_evidence(self, data: Likelihood) -> Array:
+    def log_evidence(self, data: "Likelihood") -> Array:
         """The log density of each observation under each component."""
-        raise self.mismatch(data)
+        return data.log_evidence(self)
 
-    def given(self, data: Likelihood) -> "Family":
+    def given(self, data: "Likelihood") -> "Family":
         """Each component's posterior for each observation."""
-        raise self.mismatch(data)
+        return data.posterior(self)
 
-    def updated(self, data: Likelihood) -> tuple[Array, "Family"]:
+    def updated(self, data: "Likelihood") -> tuple[Array, "Family"]:
         """`log_evidence` and `given`, for a family in which they share their work."""
         return self.log_evidence(data), self.given(data)
 
@@ -70,23 +88,24 @@ class Family(ABC):
         """Where a component is a point mass."""
         return self.moments()[1] == 0
 
-    def scaled(self, factor: Array) -> Self:
-        """The distribution of factor × θ."""
-        raise InputError(f"A {self.name} prior cannot be rescaled.")
+    def moved(self, move: Move) -> Self:
+        """Each component with the link of its mean moved, and its width stretched."""
+        raise InputError(f"A {self.name} prior cannot be moved.")
+
+    def widened(self, variance: Array | float) -> Self:
+        """The same mean, and the spread that results if link(mean) is itself uncertain by `variance`."""
+        return self
+
+    def linked(self, link: Link) -> tuple[Array, Array]:
+        """The link of each component's mean, and its variance on that scale, to first order."""
+        mean, variance = self.moments()
+        return link.of(mean), variance
 
     def map(self, function: Callable[[Array], Array]) -> Self:
         return type(self)(*(function(getattr(self, name)) for name in self.__match_args__))
 
     def select(self, components: Array) -> Self:
         return self.map(lambda values: values if len(values) == 1 else values[components])
-
-    def mismatch(self, data: Likelihood) -> InputError:
-        return InputError(f"A {self.name} prior does not go with {type(data).__name__} data.")
-
-    def conjugate(self, data: Likelihood, kind: type[L]) -> L:
-        if not isinstance(data, kind):
-            raise self.mismatch(data)
-        return data
 
 
 @dataclass(frozen=True)
@@ -114,17 +133,19 @@ class Atoms(Family):
     def mean_below(self, x: Array | float) -> Array:
         return self.at * self.cdf(x)
 
-    def log_evidence(self, data: Likelihood) -> Array:
+    def log_evidence(self, data: "Likelihood") -> Array:
         return data.log_density(self.at)
 
-    def given(self, data: Likelihood) -> Self:
+    def given(self, data: "Likelihood") -> Self:
         return self
 
     def in_order(self) -> bool:
         return True
 
-    def scaled(self, factor: Array) -> Self:
-        return self.map(lambda at: at * factor)
+    @np.errstate(divide="ignore", invalid="ignore")
+    def moved(self, move: Move) -> Self:
+        level = move.link.of(self.at)
+        return type(self)(np.where(np.isinf(level), self.at, move.link.inverse(move.level(level))))
 
 
 @dataclass(frozen=True)
@@ -153,21 +174,14 @@ class Normals(Family):
     def mean_below(self, x: Array | float) -> Array:
         return self.mean * self.cdf(x) - self.sd**2 * self.pdf(x)
 
-    def log_evidence(self, data: Likelihood) -> Array:
-        data = self.conjugate(data, Normal)
-        variance = self.sd**2 + data.se**2
-        return -0.5 * ((data.estimate - self.mean) ** 2 / variance + np.log(variance)) - LOG_ROOT_2PI
-
-    def given(self, data: Likelihood) -> "Normals":
-        data = self.conjugate(data, Normal)
-        credibility = self.sd**2 / (self.sd**2 + data.se**2)
-        return Normals(self.mean + credibility * (data.estimate - self.mean), np.sqrt(credibility) * data.se)
-
     def is_point(self) -> Array:
         return self.sd == 0
 
-    def scaled(self, factor: Array) -> Self:
-        return self.map(lambda values: values * factor)
+    def moved(self, move: Move) -> Self:
+        return type(self)(move.level(self.mean), self.sd * move.stretch)
+
+    def widened(self, variance: Array | float) -> Self:
+        return type(self)(self.mean, np.sqrt(self.sd**2 + variance))
 
     def _standardised(self, x: Array | float) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -177,6 +191,8 @@ class Normals(Family):
 
 @dataclass(frozen=True)
 class Gammas(Family):
+    """Gamma distributions; one with shape 0 is a point mass at 0."""
+
     name = "gamma"
     shape: Array
     rate: Array
@@ -186,42 +202,47 @@ class Gammas(Family):
         return mean, mean / self.rate
 
     def cdf(self, x: Array | float) -> Array:
-        return special.gammainc(self.shape, self.rate * np.maximum(x, 0))
+        return self._or_point(special.gammainc(self.shape, self.rate * np.maximum(x, 0)), np.less(x, 0), 0)
 
     def sf(self, x: Array | float) -> Array:
-        return special.gammaincc(self.shape, self.rate * np.maximum(x, 0))
+        return self._or_point(special.gammaincc(self.shape, self.rate * np.maximum(x, 0)), np.less(x, 0), 1)
 
     def pdf(self, x: Array | float) -> Array:
-        y = self.rate * np.maximum(x, 0)
-        log_density = special.xlogy(self.shape - 1, y) - y - special.gammaln(self.shape)
-        return np.where(np.less(x, 0), 0, self.rate * np.exp(log_density))
+        y, shape = self.rate * np.maximum(x, 0), np.where(self.shape > 0, self.shape, 1)
+        log_density = special.xlogy(shape - 1, y) - y - special.gammaln(shape)
+        return np.where(np.less(x, 0) | self.is_point(), 0, self.rate * np.exp(log_density))
 
     def quantile(self, q: Array | float) -> Array:
-        return special.gammaincinv(self.shape, q) / self.rate
+        return np.where(self.is_point(), 0, special.gammaincinv(self.shape, q) / self.rate)
 
     def mean_below(self, x: Array | float) -> Array:
         return self.shape / self.rate * Gammas(self.shape + 1, self.rate).cdf(x)
 
-    def log_evidence(self, data: Likelihood) -> Array:
-        """The negative binomial, written as a correction to its Poisson limit."""
-        data = self.conjugate(data, Poisson)
-        return (
-            log_rising_excess(self.shape, data.count)
-            + special.xlogy(data.count, self.shape / self.rate * data.exposure)
-            - (self.shape + data.count) * np.log1p(data.exposure / self.rate)
-            - special.gammaln(data.count + 1)
-        )
+    def is_point(self) -> Array:
+        return self.shape == 0
 
-    def given(self, data: Likelihood) -> "Gammas":
-        data = self.conjugate(data, Poisson)
-        return Gammas(self.shape + data.count, self.rate + data.exposure)
+    def moved(self, move: Move) -> Self:
+        level = np.log(np.where(self.is_point(), 1, self.shape) / self.rate)
+        square = np.square(move.stretch)
+        return type(self)(self.shape / square, self.rate / square * np.exp(level - move.level(level)))
 
-    def scaled(self, factor: Array) -> Self:
-        return type(self)(self.shape, self.rate / factor)
+    def widened(self, variance: Array | float) -> Self:
+        kept = 1 / (1 + (1 + self.shape) * np.minimum(variance, WIDEST))
+        return type(self)(self.shape * kept, self.rate * kept)
+
+    @np.errstate(divide="ignore")
+    def linked(self, link: Link) -> tuple[Array, Array]:
+        return np.log(self.shape / self.rate), np.where(self.is_point(), 0, 1 / self.shape)
+
+    def _or_point(self, chance: Array, is_below: Array, if_below: int) -> Array:
+        points = self.is_point()
+        return np.where(points, is_below == if_below, chance) if points.any() else chance
 
 
 @dataclass(frozen=True)
 class Betas(Family):
+    """Beta distributions; one with alpha 0 is a point mass at 0, and one with beta 0 is one at 1."""
+
     name = "beta"
     alpha: Array
     beta: Array
@@ -231,35 +252,50 @@ class Betas(Family):
         return self.alpha / strength, self.alpha * self.beta / (strength**2 * (strength + 1))
 
     def cdf(self, x: Array | float) -> Array:
-        return special.betainc(self.alpha, self.beta, np.clip(x, 0, 1))
+        chance = special.betainc(self.alpha, self.beta, np.clip(x, 0, 1))
+        return (
+            np.where(points, x >= (self.beta == 0), chance) if (points := self.is_point()).any() else chance
+        )
 
     def sf(self, x: Array | float) -> Array:
-        return special.betaincc(self.alpha, self.beta, np.clip(x, 0, 1))
+        chance = special.betaincc(self.alpha, self.beta, np.clip(x, 0, 1))
+        return np.where(points, x < (self.beta == 0), chance) if (points := self.is_point()).any() else chance
 
     def pdf(self, x: Array | float) -> Array:
-        inside = np.clip(x, 0, 1)
-        kernel = special.xlogy(self.alpha - 1, inside) + special.xlog1py(self.beta - 1, -inside)
-        return np.where(inside == x, np.exp(kernel - special.betaln(self.alpha, self.beta)), 0)
+        inside, (alpha, beta) = np.clip(x, 0, 1), self.proper()
+        kernel = special.xlogy(alpha - 1, inside) + special.xlog1py(beta - 1, -inside)
+        return np.where((inside == x) & ~self.is_point(), np.exp(kernel - special.betaln(alpha, beta)), 0)
 
     def quantile(self, q: Array | float) -> Array:
-        return special.betaincinv(self.alpha, self.beta, q)
+        return np.where(self.is_point(), self.beta == 0, special.betaincinv(self.alpha, self.beta, q))
 
     def mean_below(self, x: Array | float) -> Array:
         return self.moments()[0] * Betas(self.alpha + 1, self.beta).cdf(x)
 
-    def log_evidence(self, data: Likelihood) -> Array:
-        """The beta-binomial, written as a correction to its binomial limit."""
-        data = self.conjugate(data, Binomial)
-        strength = self.alpha + self.beta
-        return (
-            log_choose(data.trials, data.successes)
-            + data.successes * np.log(self.alpha / strength)
-            + data.failures * np.log(self.beta / strength)
-            + log_rising_excess(self.alpha, data.successes)
-            + log_rising_excess(self.beta, data.failures)
-            - log_rising_excess(strength, data.trials)
+    def is_point(self) -> Array:
+        return (self.alpha == 0) | (self.beta == 0)
+
+    def moved(self, move: Move) -> Self:
+        alpha, beta = self.proper()
+        level, strength = move.level(np.log(alpha / beta)), (alpha + beta) / np.square(move.stretch)
+        p, q = special.expit(level), special.expit(-level)
+        if not move.keeps_strength:
+            strength = strength * (alpha * beta / (alpha + beta) ** 2) / (p * q)
+        points = self.is_point()
+        return type(self)(
+            np.where(points, self.alpha, strength * p), np.where(points, self.beta, strength * q)
         )
 
-    def given(self, data: Likelihood) -> "Betas":
-        data = self.conjugate(data, Binomial)
-        return Betas(self.alpha + data.successes, self.beta + data.failures)
+    def widened(self, variance: Array | float) -> Self:
+        strength = self.alpha + self.beta
+        kept = 1 / (1 + (1 + strength) * self.alpha * self.beta / strength**2 * np.minimum(variance, WIDEST))
+        return type(self)(self.alpha * kept, self.beta * kept)
+
+    @np.errstate(divide="ignore")
+    def linked(self, link: Link) -> tuple[Array, Array]:
+        return np.log(self.alpha / self.beta), np.where(self.is_point(), 0, 1 / self.alpha + 1 / self.beta)
+
+    def proper(self) -> tuple[Array, Array]:
+        """The fields, with a flat distribution in place of each point mass."""
+        points = self.is_point()
+        return np.where(points, 1, self.alpha), np.where(points, 1, self.beta)

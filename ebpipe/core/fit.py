@@ -1,50 +1,18 @@
 """What every method returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, NamedTuple
 
-from ebpipe.core.arrays import Array, Columns
-from ebpipe.core.likelihoods import Likelihood, Normal, StudentT
-from ebpipe.core.mixture import Mixture
-from ebpipe.core.regression import Regression
+from ebpipe.core.arrays import Columns
+from ebpipe.core.model import Model
 
-Status = Literal["ok", "boundary", "not_identified", "not_converged", "failed"]
+Status = Literal["ok", "boundary", "misfit", "not_identified", "not_converged", "failed"]
 
 
 class Parameter(NamedTuple):
     value: float
     se: float | None = None
-
-
-@dataclass(frozen=True)
-class Model:
-    """All that it takes to score a row, old or new.
-
-    `average` gives the prior averaged over the uncertainty of its own estimation, E[G | data]. Bayes'
-    rule on that yields the default sd and interval. It is a function so that only those pay for it.
-    """
-
-    prior: Mixture
-    average: Callable[[], Mixture] | None = None
-    se_power: float = 0.0  # the prior is that of θ / se^se_power
-    regression: Regression | None = None
-
-    @cached_property
-    def averaged(self) -> Mixture:
-        return self.average() if self.average else self.prior
-
-    def for_rows(
-        self, data: Likelihood, covariates: Mapping[str, Array] | None = None, *, averaged: bool = False
-    ) -> Mixture:
-        """The prior, or the averaged prior, of each of these rows."""
-        prior = self.averaged if averaged else self.prior
-        if self.regression:
-            prior = self.regression.apply(prior, covariates or {}, averaged=averaged)
-        if self.se_power and isinstance(data, Normal | StudentT):
-            prior = Mixture(prior.weights, prior.components.scaled(data.se**self.se_power))
-        return prior
 
 
 @dataclass(frozen=True)
@@ -63,7 +31,7 @@ class Fit:
     curves
         Small tables by name, such as a fitted density on a grid.
     pooled_weight
-        How far a segment's prior leans on the pooled one, from 0 to 1.
+        The weight of the common value in a segment's effects, from 0 to 1.
     """
 
     parameters: Mapping[str, Parameter] = field(default_factory=dict)

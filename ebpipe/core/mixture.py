@@ -1,16 +1,18 @@
 """The one type of priors and posteriors, and Bayes' rule."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ebpipe.core.arrays import Array, Rows, map_blocks
-from ebpipe.core.families import Atoms, Family
-from ebpipe.core.likelihoods import Likelihood
+from ebpipe.core.families import Atoms, Family, Normals
+
+if TYPE_CHECKING:
+    from ebpipe.core.likelihoods import Likelihood
 
 # A component this far below a row's best, in logs, gets no weight: subnormal numbers are slow. Most atoms of
 # a grid are far from any one row, and no tail probability rests on them, so they are passed over sooner.
@@ -36,20 +38,6 @@ class Mixture:
             *(np.asarray(v, dtype=float).reshape(-1, 1) for v in (weights, *fields.values()))
         )
         return cls(shares / shares.sum(), family(**dict(zip(fields, values, strict=True))))
-
-    @classmethod
-    def stack(cls, mixtures: Sequence["Mixture"]) -> Self:
-        """Single distributions of one family as the rows of one mixture; short ones get zero weights."""
-        sizes = np.array([mixture.size for mixture in mixtures])
-        position = np.arange(sizes.max())[:, None]
-        index = np.cumsum(sizes) - sizes + np.minimum(position, sizes - 1)
-        family = mixtures[0].components
-        fields = {
-            name: np.concatenate([getattr(mixture.components, name) for mixture in mixtures])[index, 0]
-            for name in vars(family)
-        }
-        weights = np.concatenate([mixture.weights for mixture in mixtures])[index, 0]
-        return cls(weights * (position < sizes), type(family)(**fields))
 
     @property
     def size(self) -> int:
@@ -104,25 +92,73 @@ class Mixture:
         return (self.weights[some] * (points[some] & (at == x))).sum(axis=0)
 
 
-def update(prior: Mixture, data: Likelihood) -> Mixture:
+@dataclass(frozen=True)
+class Blend(Family):
+    """Components that are each a mixture of normals, along a last axis."""
+
+    name = "blend"
+    shares: Array
+    parts: Normals
+
+    def moments(self) -> tuple[Array, Array]:
+        means, variances = self.parts.moments()
+        mean = means[..., 0] + self._sum(means - means[..., :1])  # so that a point stays where it is
+        return mean, self._sum(variances + (means - mean[..., None]) ** 2)
+
+    def cdf(self, x: Array | float) -> Array:
+        return self._sum(self.parts.cdf(np.expand_dims(x, -1)))
+
+    def sf(self, x: Array | float) -> Array:
+        return self._sum(self.parts.sf(np.expand_dims(x, -1)))
+
+    def pdf(self, x: Array | float) -> Array:
+        return self._sum(self.parts.pdf(np.expand_dims(x, -1)))
+
+    def quantile(self, q: Array | float) -> Array:
+        """Of the normal with the same moments. `quantiles` takes a mixture of these apart instead."""
+        mean, variance = self.moments()
+        return Normals(mean, np.sqrt(variance)).quantile(q)
+
+    def mean_below(self, x: Array | float) -> Array:
+        return self._sum(self.parts.mean_below(np.expand_dims(x, -1)))
+
+    def is_point(self) -> Array:
+        return self.parts.is_point()[..., 0]
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        return type(self)(function(self.shares), self.parts.map(function))
+
+    def flattened(self, weights: Array) -> Mixture:
+        def flat(values: Array) -> Array:
+            return np.moveaxis(np.broadcast_to(values, self.shares.shape), -1, 1).reshape(
+                -1, self.shares.shape[1]
+            )
+
+        return Mixture(flat(weights[..., None] * self.shares), self.parts.map(flat))
+
+    def _sum(self, values: Array) -> Array:
+        return np.einsum("...m,...m->...", self.shares, values)
+
+
+def update(prior: Mixture, data: "Likelihood") -> Mixture:
     """Bayes' rule: each row's posterior. It holds components × rows cells, so give it a block of rows."""
     if prior.size == 1:
         return Mixture(prior.weights, prior.components.given(data))
     log_evidence, components = prior.components.updated(data)
-    return Mixture(_weigh(prior, log_evidence)[0], components)
+    return Mixture(weigh(prior, log_evidence)[0], components)
 
 
-def log_marginal(prior: Mixture, data: Likelihood) -> Array:
+def log_marginal(prior: Mixture, data: "Likelihood") -> Array:
     """The log density of each observation, with θ integrated out."""
 
     def block(rows: slice) -> dict[str, Array]:
         part = prior.take(rows)
-        return {"log_density": _weigh(part, part.components.log_evidence(data.take(rows)))[1]}
+        return {"log_density": weigh(part, part.components.log_evidence(data.take(rows)))[1]}
 
     return map_blocks(block, len(data), prior.size)["log_density"]
 
 
-def _weigh(prior: Mixture, log_evidence: Array) -> tuple[Array, Array]:
+def weigh(prior: Mixture, log_evidence: Array) -> tuple[Array, Array]:
     """Posterior weights and the log marginal. The weights are NaN for a row that the prior rules out."""
     with np.errstate(divide="ignore", invalid="ignore"):
         joint = log_evidence + np.log(prior.weights)

@@ -7,7 +7,7 @@ from scipy import special
 
 from ebpipe.core.arrays import Array
 from ebpipe.core.expansions import Expansion, expansion_of, halley
-from ebpipe.core.mixture import Mixture
+from ebpipe.core.mixture import Blend, Mixture
 
 NEGLIGIBLE = 1e-16  # a component with no more weight than this in any row cannot move a cdf
 FREE_STEPS = 10  # after these, every other step halves the bracket, so that no row can cycle
@@ -29,6 +29,8 @@ def quantiles(mixture: Mixture, levels: Sequence[float]) -> list[Array]:
     array([[-0.67449],
            [ 0.     ]])
     """
+    if isinstance(mixture.components, Blend):
+        mixture = mixture.components.flattened(mixture.weights)
     if mixture.size == 1:
         return [mixture.components.quantile(q)[0] for q in levels]
     if mixture.components.in_order():

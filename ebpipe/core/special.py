@@ -7,6 +7,18 @@ from ebpipe.core.arrays import Array
 
 LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 STIRLING_FROM = 100.0  # here three terms of Stirling's series are exact to rounding
+TINY = 1e-15  # a relative variance that stands for none
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def times_log(count: Array, log: np.ufunc, theta: Array) -> Array:
+    """As xlogy, with a logarithm for each θ and not for each cell."""
+    logs = log(theta)
+    return np.where(count > 0, count * logs, 0) if np.isinf(logs).any() else count * logs
+
+
+def ratio_or_nan(top: Array, bottom: Array) -> Array:
+    return np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=bottom > 0)
 
 
 def log_choose(n: Array, k: Array) -> Array:

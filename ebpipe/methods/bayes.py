@@ -9,10 +9,12 @@ from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.checks import LARGEST_REAL, frequencies
 from ebpipe.core.errors import InputError, require
 from ebpipe.core.families import Atoms, Betas, Gammas, Normals
-from ebpipe.core.fit import Fit, Model, Parameter
-from ebpipe.core.likelihoods import Binomial, Likelihood, Poisson, likelihood_of
+from ebpipe.core.fit import Fit, Parameter
+from ebpipe.core.likelihoods import Likelihood, likelihood_of
 from ebpipe.core.mixture import Mixture, log_marginal
+from ebpipe.core.model import Model, Shape
 from ebpipe.core.states import Table, fit_states
+from ebpipe.methods.hooks import Hooks, Scored
 
 MAX_POINTS = 100_000
 FORMS = "{shape, rate} for counts, {alpha, beta} for successes, {mean, sd} for estimates, or {at, weight}"
@@ -82,15 +84,18 @@ def bayes(
     }
     return Fit(
         parameters={name: Parameter(value.item()) for name, value in values.items()},
-        model=Model(given),
+        model=Model(Shape(given)),
         log_likelihood=float(units[possible] @ evidence[possible]),
         note=None if possible.all() else "Rows that the prior rules out are left out of the log-likelihood.",
     )
 
 
-def row_columns(prior: Mixture, data: Likelihood, posterior: Mixture) -> Columns:
-    evidence = log_marginal(prior, data)
-    return {"post_mode": np.where(np.isfinite(evidence), _mode(posterior), np.nan), "log_evidence": evidence}
+def _row_columns(rows: Scored) -> Columns:
+    evidence = log_marginal(rows.prior, rows.data)
+    return {
+        "post_mode": np.where(np.isfinite(evidence), _mode(rows.posterior), np.nan),
+        "log_evidence": evidence,
+    }
 
 
 def _prior(given: Mapping[str, float | Sequence[float]], data: Likelihood) -> Mixture:
@@ -113,8 +118,8 @@ def _prior(given: Mapping[str, float | Sequence[float]], data: Likelihood) -> Mi
 def _grid(at: Array, weight: Array, data: Likelihood) -> Mixture:
     require(len(at) == len(weight) <= MAX_POINTS, f"A grid has one weight a point, and up to {MAX_POINTS:,}.")
     require(weight.min() >= 0 and weight.any(), "A grid's weights cannot be negative, or all 0.")
-    require(at.min() >= 0 or not isinstance(data, Poisson | Binomial), "A rate cannot be negative.")
-    require(at.max() <= 1 or not isinstance(data, Binomial), "A proportion cannot be above 1.")
+    require(at.min() >= data.link.low, "A rate cannot be negative.")
+    require(at.max() <= data.link.high, "A proportion cannot be above 1.")
     points, position = np.unique(at, return_inverse=True)
     return Mixture.of(Atoms, np.bincount(position, weight), at=points)
 
@@ -130,3 +135,6 @@ def _mode(posterior: Mixture) -> Array:
             return np.divide(rises, rises + falls, out=at_an_end, where=rises + falls > 0)[0]
     likeliest = posterior.weights.argmax(axis=0)[None]
     return np.take_along_axis(posterior.components.moments()[0], likeliest, axis=0)[0]
+
+
+HOOKS = Hooks(row_columns=_row_columns)

@@ -1,31 +1,33 @@
 """g-modelling: a smooth prior on a grid, whose log is a spline, by penalised maximum likelihood."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ebpipe.core.arrays import Array, Columns
-from ebpipe.core.checks import frequencies, whole_options
+from ebpipe.core.checks import whole_options
 from ebpipe.core.errors import InputError, require
 from ebpipe.core.families import Atoms
-from ebpipe.core.fit import Fit, Model, Parameter
-from ebpipe.core.likelihoods import ONE_TRIAL, Binomial, Likelihood, Poisson, likelihood_of, shows_mean_alone
+from ebpipe.core.fit import Fit, Parameter
+from ebpipe.core.fitting.reach import require_reach
+from ebpipe.core.fitting.sample import Sample
+from ebpipe.core.fitting.splines import natural_spline, polynomial
+from ebpipe.core.learn import learn
+from ebpipe.core.likelihoods import Likelihood, Poisson, likelihood_of
+from ebpipe.core.likelihoods.binomial import ONE_TRIAL
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.reach import require_reach
-from ebpipe.core.segments import Segments
-from ebpipe.core.smooth.g_family import Point, Problem, accuracy, averaged, minimise
-from ebpipe.core.smooth.grid import MOST_POINTS, lay_grid
-from ebpipe.core.smooth.splines import natural_spline, polynomial
+from ebpipe.core.model import Model, Shape
+from ebpipe.core.priors.form import Form
+from ebpipe.core.priors.spline import Point, Problem, accuracy, minimise
+from ebpipe.core.priors.spline_grid import MOST_POINTS, lay_grid
+from ebpipe.methods.hooks import Hooks
 
 MOST_FUNCTIONS = 50
 MOST_COUNTS = 2000  # the longest table of counts that is listed in full
 ATOM_SCALE = 30.0  # all but frees the atom from the penalty, or a narrow peak would take its mass
-SETTLED_ROWS = 200_000  # with this many, doubt about a few coefficients adds nothing to an interval
-STANDS_ALONE = 0.1  # a segment that would lean less than this gets a grid of its own
 
 BasisOption = Literal["spline", "polynomial"] | Sequence[Sequence[float]]
 
@@ -41,6 +43,8 @@ def g_model(
     se: ArrayLike | None = None,
     z: ArrayLike | None = None,
     frequency: ArrayLike | None = None,
+    covariates: Mapping[str, ArrayLike] | None = None,
+    trend: bool = False,
     grid: int | Sequence[float] | None = None,
     basis: BasisOption = "spline",
     degree: int | None = None,
@@ -57,6 +61,10 @@ def g_model(
         Poisson, binomial or normal observations.
     frequency
         How many units each row stands for.
+    covariates
+        Numeric terms on which the prior's location depends, on the link's scale.
+    trend
+        Whether the prior's location and scale depend on a row's precision.
     grid
         The increasing values that θ may take, or how many to lay from the data.
     basis
@@ -90,129 +98,101 @@ def g_model(
     >>> round(fit.parameters["prior_mean"].value)
     29
     """
-    roles = {"count": count, "exposure": exposure, "successes": successes, "trials": trials}
-    roles |= {"estimate": estimate, "se": se, "z": z, "frequency": frequency}
-    data, units = _informative(roles, zero_truncated, max_count)
-    require(len(data), "No row says anything about the prior: each has no trials, or is past max_count.")
-    require(degree is None or 1 <= degree <= MOST_FUNCTIONS, f"degree must be from 1 to {MOST_FUNCTIONS}.")
-    require(0 <= penalty <= 1e100, "penalty must be a number, 0 or more.")
+    counts = {"count": count, "exposure": exposure, "successes": successes, "trials": trials}
+    data = likelihood_of(counts | {"estimate": estimate, "se": se, "z": z})
+    form = Spline(grid, basis, degree, penalty, atom, zero_truncated, max_count)
+    return learn(form, data, frequency, covariates, trend=trend)[0]
 
-    layout = None
-    if grid is None or isinstance(grid, int):
-        require(grid is None or 10 <= grid <= MOST_POINTS, f"grid must be from 10 to {MOST_POINTS:,}.")
-        require(isinstance(basis, str), "A basis matrix needs `grid`: the point that each row belongs to.")
-        layout = lay_grid(data, units, grid)
-    theta = layout.theta if layout else np.asarray(grid, dtype=float)
-    require(theta.ndim == 1 and 2 <= len(theta) <= MOST_POINTS, f"grid needs 2 to {MOST_POINTS:,} points.")
-    _check_support(theta, data, zero_truncated)
-    if not layout:
-        require_reach(theta if atom is None else np.union1d(theta, atom), data, units)
-    if layout and isinstance(basis, str) and basis == "spline":
-        supported = min(np.log(units.sum()), len(np.unique(data.raw)) / 3, len(theta) - 3)
-        functions = layout.spline(degree or int(np.clip(supported, 5, 10)))
-    else:
-        functions = _functions(theta, basis, degree or 5)
-    if atom is not None:
-        _check_support(np.array([atom]), data, zero_truncated)
-        theta, functions = _with_atom(theta, functions, atom, ATOM_SCALE if layout else 1.0)
 
-    problem = Problem(data, units, theta, functions, penalty, zero_truncated)
-    fit = _report(problem, *minimise(problem), basis, atom, max_count)
-    if shows_mean_alone(data):
-        return replace(fit, status="not_identified", note=ONE_TRIAL)
-    if layout and layout.too_precise and not fit.note:
-        note = (
-            f"{layout.too_precise:,} units are more precise than the grid: their results are rounded to it."
+@dataclass(frozen=True)
+class Spline(Form):
+    grid: int | Sequence[float] | None
+    basis: BasisOption
+    degree: int | None
+    penalty: float
+    atom: float | None
+    zero_truncated: bool
+    max_count: int | None
+
+    def __post_init__(self) -> None:
+        degree = self.degree
+        require(
+            degree is None or 1 <= degree <= MOST_FUNCTIONS, f"degree must be from 1 to {MOST_FUNCTIONS}."
         )
-        return replace(fit, note=note)
-    return fit
+        require(0 <= self.penalty <= 1e100, "penalty must be a number, 0 or more.")
+        object.__setattr__(self, "spike", self.atom)
 
+    def sample(
+        self, data: Likelihood, frequency: ArrayLike | None, covariates: Mapping[str, ArrayLike] | None
+    ) -> Sample:
+        if not isinstance(data, Poisson):
+            require(
+                not self.zero_truncated and self.max_count is None,
+                "zero_truncated and max_count are for counts.",
+            )
+            return Sample.of(data, frequency, covariates)
+        wanted = data.count <= (np.inf if self.max_count is None else self.max_count)
+        require(wanted.any(), "No row says anything about the prior: each is past max_count.")
+        sample = Sample.of(data, frequency, covariates, wanted)
+        if self.zero_truncated:
+            require(
+                sample.data.raw.all(), "zero_truncated says that no count of 0 was seen, but some count is 0."
+            )
+            require(
+                not np.ptp(sample.data.log_precision), "zero_truncated needs the same exposure in every row."
+            )
+        return replace(sample, zero_truncated=self.zero_truncated)
 
-def fit_segments(
-    segments: Segments,
-    pooled: Fit,
-    *,
-    basis: BasisOption = "spline",
-    atom: float | None = None,
-    zero_truncated: bool = False,
-    max_count: int | None = None,
-    **options: Any,
-) -> list[Fit]:
-    """Fit each segment along with κ imagined units drawn from the pooled prior.
+    def fit(self, sample: Sample, rng: np.random.Generator | None) -> Fit:
+        grid, basis, layout = self.grid, self.basis, None
+        rows = sample.bins.members if sample.place else sample.shortened
+        data, units = rows.unmoved, rows.units
+        if grid is None or isinstance(grid, int):
+            require(grid is None or 10 <= grid <= MOST_POINTS, f"grid must be from 10 to {MOST_POINTS:,}.")
+            require(
+                isinstance(basis, str), "A basis matrix needs `grid`: the point that each row belongs to."
+            )
+            layout = lay_grid(data, units, grid)
+        theta = layout.theta if layout else np.asarray(grid, dtype=float)
+        require(
+            theta.ndim == 1 and 2 <= len(theta) <= MOST_POINTS, f"grid needs 2 to {MOST_POINTS:,} points."
+        )
+        _check_support(theta, data, self.zero_truncated)
+        if not layout:
+            require_reach(theta if self.atom is None else np.union1d(theta, self.atom), data, units)
+        if layout and isinstance(basis, str) and basis == "spline":
+            supported = min(np.log(sample.size), len(np.unique(data.raw)) / 3, len(theta) - 3)
+            functions = layout.spline(self.degree or int(np.clip(supported, 5, 10)))
+        else:
+            functions = _functions(theta, basis, self.degree or 5)
+        if self.atom is not None:
+            _check_support(np.array([self.atom]), data, self.zero_truncated)
+            theta, functions = _with_atom(theta, functions, self.atom, ATOM_SCALE if layout else 1.0)
 
-    κ comes from how much more the segments' scores at the pooled prior vary than chance would have them.
-    """
-    shared: dict[str, Any] = {"basis": basis, "atom": atom, "max_count": max_count}
-    theta, g = pooled.curves["prior"]["theta"], pooled.curves["prior"]["g"]
-    alpha = np.array([p.value for name, p in pooled.parameters.items() if name.startswith("coefficient_")])
-    functions = pooled.curves["basis"]["q"].reshape(len(alpha), -1).T
+        problem = Problem(sample, theta, functions, self.penalty)
+        fit = _report(problem, *minimise(problem), self)
+        if rng and fit.model:
+            from ebpipe.core.priors.free import with_free_posterior  # here, as a plug-in fit compiles nothing
 
-    def problem_of(segment: int, borrowed: float = 0.0) -> Problem:
-        data, units = _informative(segments.arguments(segments.rows(segment)), zero_truncated, max_count)
-        return Problem(data, units, theta, functions, 0.0, zero_truncated, borrowed * g)
-
-    centred = functions - g @ functions
-    whiten = np.linalg.pinv((centred.T * g) @ centred, rcond=1e-10, hermitian=True)
-    sizes, excess, information = np.zeros(len(segments)), np.zeros(len(segments)), np.zeros_like(whiten)
-    for segment in range(len(segments)):
-        problem = problem_of(segment)
-        point = problem.at(alpha)
-        sizes[segment] = problem.units.sum()
-        excess[segment] = point.gradient @ whiten @ point.gradient - np.trace(whiten @ point.information)
-        information += point.information
-    worth = whiten @ information / sizes.sum()  # of a unit, against one seen without noise
-    signal = np.trace(worth @ worth)
-    # The scores sum to nothing over the segments, which takes a share of each one's variance.
-    share, usable = sizes / sizes.sum(), sizes > 0
-    found = np.sum(excess[usable] / sizes[usable] + share[usable] * np.trace(worth))
-    found -= np.sqrt(2 * signal * (usable.sum() - 1))  # one standard error, in favour of pooling
-    expected = signal * np.sum(np.maximum(sizes - 1, 0) * (1 - share))
-    borrowed = min(expected / found, sizes.sum()) if found > 0 and expected > 0 else sizes.sum()
-
-    def lean(segment: int) -> Fit:
-        weight = borrowed / (borrowed + sizes[segment] * signal / (np.trace(worth) or 1))
-        if weight < STANDS_ALONE and borrowed < sizes.sum():
-            roles = segments.arguments(segments.rows(segment))
-            with suppress(InputError):
-                alone = g_model(**roles, **shared, **options, zero_truncated=zero_truncated)
-                return replace(alone, pooled_weight=0.0)
-        problem = problem_of(segment, borrowed)
-        if not len(problem.data):
-            return replace(pooled, log_likelihood=0.0, pooled_weight=1.0)
-        fit = _report(problem, *minimise(problem, alpha), **shared)
-        parameters = {**fit.parameters, "borrowed_units": Parameter(borrowed)}
-        return replace(fit, parameters=parameters, pooled_weight=weight)
-
-    return [lean(segment) for segment in range(len(segments))]
-
-
-def _informative(
-    roles: dict[str, Any], zero_truncated: bool, max_count: int | None
-) -> tuple[Likelihood, Array]:
-    """The rows that bear on the prior, and their frequencies."""
-    data = likelihood_of(roles)
-    units = frequencies(roles.get("frequency"), len(data))
-    kept = (units > 0) & ~np.isnan(data.raw)
-    if not isinstance(data, Poisson):
-        require(not zero_truncated and max_count is None, "zero_truncated and max_count are for counts.")
-    elif max_count is not None:
-        kept &= data.count <= max_count
-    if not kept.all():
-        data, units = data.take(kept), units[kept]
-    if zero_truncated and isinstance(data, Poisson):
-        require(data.count.all(), "zero_truncated says that no count of 0 was seen, but some count is 0.")
-        require(not np.diff(data.exposure).any(), "zero_truncated needs the same exposure in every row.")
-    return data, units
+            given = None if layout and not self.zero_truncated else theta
+            fit = replace(fit, model=Model(with_free_posterior(fit.model.shape, sample, rng, given)))
+        if sample.data.shows_mean_alone:
+            return replace(fit, status="not_identified", note=ONE_TRIAL)
+        if layout and layout.too_precise and not fit.note:
+            note = (
+                f"{layout.too_precise:,} units are more precise than the grid: their means are rounded to it."
+            )
+            return replace(fit, note=note)
+        return fit
 
 
 def _check_support(theta: Array, data: Likelihood, zero_truncated: bool) -> None:
     require(np.isfinite(theta).all(), "grid and atom must be finite.")
     require((np.diff(theta) > 0).all(), "grid must be increasing.")
-    if isinstance(data, Binomial):
+    if data.link.high == 1:
         require(theta[0] >= 0 and theta[-1] <= 1, "For proportions, grid and atom must lie in [0, 1].")
-    if isinstance(data, Poisson):
-        require(theta[0] >= 0, "For counts, grid and atom must not be negative.")
-        require(theta[0] > 0 or not zero_truncated, "With zero_truncated, grid and atom must be positive.")
+    require(theta[0] >= data.link.low, "For counts, grid and atom must not be negative.")
+    require(theta[0] > 0 or not zero_truncated, "With zero_truncated, grid and atom must be positive.")
 
 
 def _with_atom(theta: Array, functions: Array, atom: float, scale: float) -> tuple[Array, Array]:
@@ -244,42 +224,27 @@ def _functions(theta: Array, basis: BasisOption, degree: int) -> Array:
     return columns
 
 
-def _report(
-    problem: Problem,
-    point: Point,
-    converged: bool,
-    basis: BasisOption,
-    atom: float | None,
-    max_count: int | None,
-) -> Fit:
-    def prior_from(g: Array) -> Mixture:
-        return Mixture.of(Atoms, g / problem.chance_seen, at=problem.grid)
-
-    def average() -> Mixture:
-        return prior_from(averaged(replace(bare), point))
-
-    bare = replace(problem)  # a fit that is kept must not keep the likelihood matrix alive
-    prior, size = prior_from(point.g), len(point.alpha)
-    curves = {}
-    if not np.any(problem.borrowed):  # a segment that borrows has the pooled fit's basis
-        term = np.repeat(np.arange(1, size + 1), len(problem.grid))
-        curves["basis"] = {"term": term, "theta": np.tile(problem.grid, size), "q": problem.basis.T.ravel()}
+def _report(problem: Problem, point: Point, converged: bool, form: Spline) -> Fit:
+    seen = problem.sample.chance_seen(Atoms(problem.grid[:, None]))[:, 0] if form.zero_truncated else 1
+    prior, size = Mixture.of(Atoms, point.g / seen, at=problem.grid), len(point.alpha)
+    term = np.repeat(np.arange(1, size + 1), len(problem.grid))
+    curves = {"basis": {"term": term, "theta": np.tile(problem.grid, size), "q": problem.basis.T.ravel()}}
     information, dimensions = point.information, size - 1
-    if table := _count_table(problem, point, max_count):
+    if table := _count_table(problem, point, form.max_count):
         curves["frequencies"], information = table
-        dimensions += isinstance(basis, str)  # for counts, Efron's Q has a constant column too
+        dimensions += isinstance(form.basis, str)  # for counts, Efron's Q has a constant column too
     curves["prior"] = {"theta": problem.grid, "g": point.g, "cdf": np.cumsum(point.g)}
     curves["prior"] |= accuracy(problem, point, information) | {"g_corrected": prior.weights[:, 0]}
 
     values = {"prior_mean": prior.mean[0], "prior_sd": prior.sd[0], "objective": point.objective}
     if evidence := np.linalg.norm(point.alpha) * np.trace(information):
         values["S"] = problem.penalty * dimensions / evidence
-    if atom is not None:
-        values["atom_mass"] = prior.weights[problem.grid == atom].sum()
+    if form.atom is not None:
+        values["atom_mass"] = prior.weights[problem.grid == form.atom].sum()
     values |= {f"coefficient_{j}": value for j, value in enumerate(point.alpha, 1)}
     fit = Fit(
         parameters={name: Parameter(float(value)) for name, value in values.items()},
-        model=Model(prior, average if len(problem.data) < SETTLED_ROWS else None),
+        model=Model(Shape(prior, spike=form.atom)),
         curves=curves,
         log_likelihood=float(point.log_likelihood),
     )
@@ -292,16 +257,18 @@ def _report(
 
 def _count_table(problem: Problem, point: Point, max_count: int | None) -> tuple[Columns, Array] | None:
     """Observed and fitted frequencies, and the expected information, where all units share one exposure."""
-    data = problem.data
-    if not isinstance(data, Poisson) or np.ptp(data.exposure):
+    sample, data = problem.sample, problem.sample.data
+    if not isinstance(data, Poisson) or np.ptp(data.exposure) or sample.place:
         return None
-    first, last = int(problem.zero_truncated), int(data.count.max() if max_count is None else max_count)
+    first, last = int(sample.zero_truncated), int(data.count.max() if max_count is None else max_count)
     if last > MOST_COUNTS:
         return None
     counts = np.arange(first, last + 1.0)
-    table = Poisson.of(counts, data.exposure[0])
-    chances = np.exp(table.log_density(problem.grid[:, None]))
-    fitted = problem.units.sum() * (point.g / problem.chance_seen) @ chances
-    observed = np.bincount(data.count.astype(int), problem.units, last + 1)[first:]
-    information = replace(problem, data=table, units=fitted).at(point.alpha).information
+    table = replace(sample, data=Poisson.of(counts, data.exposure[0]), frequency=None)
+    fitted = sample.size * point.g @ np.exp(table.log_evidence(Atoms(problem.grid[:, None])))
+    observed = np.bincount(data.count.astype(int), sample.units, last + 1)[first:]
+    information = replace(problem, sample=replace(table, frequency=fitted)).at(point.alpha).information
     return {"count": counts, "observed": observed, "fitted": fitted}, information
+
+
+HOOKS = Hooks(form=lambda data, **options: Spline(**options))

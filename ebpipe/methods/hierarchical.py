@@ -1,24 +1,28 @@
 """The fully Bayesian Poisson-gamma model: a rate for each unit, and a hyperprior on their gamma prior."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebpipe.core.arrays import Array, Columns, map_blocks
+from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.checks import frequencies, whole_options
-from ebpipe.core.decisions.losses import Loss, decide
 from ebpipe.core.errors import require
-from ebpipe.core.fit import Fit, Model, Parameter
-from ebpipe.core.hyper.pooling import lean
-from ebpipe.core.hyper.posterior import Hyperposterior, Target
-from ebpipe.core.hyper.prior import Choices, Hyperprior
-from ebpipe.core.likelihoods import Poisson
-from ebpipe.core.mixture import Mixture, update
-from ebpipe.core.quantiles import quantiles
+from ebpipe.core.fit import Fit, Parameter
+from ebpipe.core.fitting.sample import Sample
+from ebpipe.core.learn import NO_ROWS, Placed, fit_predictor, learn
+from ebpipe.core.likelihoods import Poisson, likelihood_of
+from ebpipe.core.links import LOG
+from ebpipe.core.model import Draws, Model, Shape
+from ebpipe.core.priors.conjugate.fitting import Conjugate
+from ebpipe.core.priors.hyper.posterior import Hyperposterior, Target
+from ebpipe.core.priors.hyper.prior import DEFAULT_LOG_SD, Choices, Hyperprior
 from ebpipe.core.segments import Segments
+from ebpipe.methods.hooks import Hooks
 
+MOST_SEGMENTS = 200  # that each get a quadrature and draws; more are fitted by Laplace's method
 CHAINS = 4
 MAX_DRAWS = 1_000_000
 MAX_UNIT_DRAWS = 500_000_000
@@ -30,11 +34,10 @@ def hierarchical(
     exposure: ArrayLike | None = None,
     *,
     frequency: ArrayLike | None = None,
+    covariates: Mapping[str, ArrayLike] | None = None,
+    trend: bool = False,
     hyperprior: Choices | None = None,
     draws: int = 4000,
-    level: float = 0.95,
-    loss: Loss | None = None,
-    threshold: float | None = None,
     seed: int = 0,
 ) -> Fit:
     """The posterior of count ~ Poisson(θ exposure), θ ~ Gamma(shape, rate), with a hyperprior on both.
@@ -43,14 +46,16 @@ def hierarchical(
     ----------
     count, exposure, frequency
         Each unit's count and exposure, and how many units each row stands for.
+    covariates
+        Numeric terms on which the prior's location depends, on the link's scale.
+    trend
+        Whether the prior's location and scale depend on a row's precision.
     hyperprior
         For `shape`, and for `rate` or `mean`: `{"uniform": [low, high]}`, `{"gamma": [shape, rate]}` or
         `{"lognormal": [median, sd of log]}`. By default shape and mean are lognormal with sd 2, around 2 and
         around the pooled rate.
     draws, seed
         How many independent draws of shape and rate to make. The posterior itself does not depend on them.
-    level, loss, threshold
-        For each unit's interval, `action` and `prob_above`.
 
     Returns
     -------
@@ -62,13 +67,15 @@ def hierarchical(
     --------
     >>> flat = {"uniform": [0, 10]}
     >>> fit = hierarchical([25250], [5000], hyperprior={"shape": flat, "rate": flat})
-    >>> round(fit.parameters["shape"].value, 3), fit.columns["post_mean"].round(4)
-    (6.667, array([5.0498]))
+    >>> round(fit.parameters["shape"].value, 3)
+    6.667
     """
     data = Poisson.of(count, exposure)
     units = frequencies(frequency, len(data))
     require(100 <= draws <= MAX_DRAWS, f"draws must lie between 100 and {MAX_DRAWS:,}.")
-    require(0 < level < 1, "level must lie between 0 and 1.")
+    if covariates or trend:
+        require(not hyperprior, "A hyperprior of your own takes no covariates or trend.")
+        return learn(Conjugate(), data, units, covariates, trend=trend, seed=seed)[0]
     require(units @ data.exposure > 0, "No unit has any exposure, so there is nothing to learn from.")
     posterior = Hyperposterior.of(_target(data, units, hyperprior or {}))
 
@@ -78,14 +85,12 @@ def hierarchical(
         del values["rate" if posterior.target.hyperprior.is_of_mean else "prior_mean"]
     drawn = _named(*posterior.draw(np.random.default_rng(seed), draws))
     prior = posterior.mixture()
-    columns = _unit_columns(prior, data, units, level, loss, threshold)
+    columns = {}
     if "prior_mean" not in values and (unexposed := data.exposure == 0).any():
-        for column in columns.values():
-            column[unexposed] = None  # NaN in a column of numbers
         columns["row_status"] = np.where(unexposed, "no estimate: no exposure, and the prior has no sd", "ok")
     return Fit(
         parameters={name: Parameter(*posterior.mean_and_sd(v)) for name, v in values.items()},
-        model=Model(prior),
+        model=Model(Shape(prior, prior, Draws(prior.components, prior.weights[:, 0]))),
         columns=columns,
         curves={"summary": _summary(drawn), "draws": drawn, "hyper_posterior": _surface(posterior, drawn)},
         log_likelihood=posterior.log_evidence,
@@ -95,25 +100,54 @@ def hierarchical(
     )
 
 
-def fit_segments(segments: Segments, pooled: Fit, **options: Any) -> list[Fit]:
-    """Centre each segment's hyperprior on the other segments, with the spread that the segments show.
+def _fit_segments(
+    segments: Segments, *, hyperprior: Choices | None, trend: bool, **options: Any
+) -> list[Fit]:
+    """Centre each segment's hyperprior on the others, with the spread that the segments show.
 
-    A hyperprior that the user chose stands as it is. A segment with no exposure gets the pooled prior.
+    A hyperprior that the user chose stands as it is.
     """
-    rows = [segments.arguments(segments.rows(s)) for s in range(len(segments))]
-    exposed = [s for s, part in enumerate(rows) if np.any(part.get("exposure", 1) * part.get("frequency", 1))]
-    choices = [(options.pop("hyperprior"), 0.0)] * len(exposed)
-    if len(exposed) > 1 and not choices[0][0]:
-        tables = [
-            (Poisson.of(rows[s]["count"], rows[s].get("exposure")), rows[s].get("frequency")) for s in exposed
-        ]
-        choices = lean([_target(data, frequencies(units, len(data)), {}) for data, units in tables])
+    data, units = likelihood_of(segments.roles), segments.roles.get("frequency")
+    if segments.covariates or trend or (len(segments) > MOST_SEGMENTS and not hyperprior):
+        require(not hyperprior, "A hyperprior of your own takes no covariates or trend.")
+        return learn(
+            Conjugate(), data, units, segments.covariates, bounds=segments.bounds, trend=trend, seed=0
+        )
+    sample = Sample.of(data, units)
+    bounds = (
+        segments.bounds if isinstance(sample.rows, slice) else np.searchsorted(sample.rows, segments.bounds)
+    )
+    exposed = np.flatnonzero(np.diff(bounds)).tolist()
+    choices: list[tuple[Choices | None, float]] = [(hyperprior, 0.0)] * len(exposed)
+    if len(exposed) > 1 and not hyperprior and sample.data.raw.any():
+        choices = _from_the_others(fit_predictor(Conjugate(), sample, np.unique(bounds), None, 1.0, 0))
     fits = {
-        s: replace(hierarchical(**rows[s], **options, hyperprior=choice), pooled_weight=weight)
-        for s, (choice, weight) in zip(exposed, choices, strict=True)
+        s: replace(
+            hierarchical(**segments.arguments(segments.rows(s)), **options, hyperprior=own),
+            pooled_weight=weight,
+        )
+        for s, (own, weight) in zip(exposed, choices, strict=True)
     }
-    unexposed = Fit(pooled.parameters, pooled.model, pooled_weight=1.0)
-    return [fits.get(s, unexposed) for s in range(len(segments))]
+    return [fits.get(s, NO_ROWS) for s in range(len(segments))]
+
+
+def _from_the_others(placed: Placed) -> list[tuple[Choices | None, float]]:
+    """What the predictor expects of each segment's mean and shape, before its own rows are seen."""
+    location, scale, _ = placed.state.estimates
+    level, spread = (
+        np.minimum(
+            np.sqrt(e.variances / np.maximum(1 - e.own_weight, 1e-6) + e.covariance[0, 0]), DEFAULT_LOG_SD * 2
+        )
+        for e in (location, scale)
+    )
+    mean, shape = np.exp(placed.state.move.pivot), 1 / placed.shape.components.linked(LOG)[1].item()
+    return [
+        (
+            {"mean": {"lognormal": [mean, a]}, "shape": {"lognormal": [shape, min(2 * b, DEFAULT_LOG_SD)]}},
+            1 - own,
+        )
+        for a, b, own in zip(level.tolist(), spread.tolist(), location.own_weight.tolist(), strict=True)
+    ]
 
 
 def unit_draws(fit: Fit, count: ArrayLike, exposure: ArrayLike | None = None, *, seed: int = 0) -> Array:
@@ -134,33 +168,6 @@ def unit_draws(fit: Fit, count: ArrayLike, exposure: ArrayLike | None = None, *,
 def _target(data: Poisson, units: Array, choices: Choices) -> Target:
     pooled_mean = float((units @ data.count + 0.5) / (units @ data.exposure))
     return Target.of(Hyperprior.of(choices, pooled_mean), data, units)
-
-
-def _own_posterior(prior: Mixture, data: Poisson, units: Array) -> Mixture:
-    """The posteriors of rows that were in the fit. The weights have seen their counts, so they stay."""
-    if units.all():
-        return Mixture(prior.weights, prior.components.given(data))
-    as_new = update(prior, data)
-    return Mixture(np.where(units > 0, prior.weights, as_new.weights), as_new.components)
-
-
-def _unit_columns(
-    prior: Mixture, data: Poisson, units: Array, level: float, loss: Loss | None, threshold: float | None
-) -> Columns:
-    def block(rows: slice) -> Columns:
-        posterior = _own_posterior(prior, data.take(rows), units[rows])
-        lower, upper = quantiles(posterior, [(1 - level) / 2, (1 + level) / 2])
-        columns = {
-            "post_mean": posterior.mean,
-            "post_sd": posterior.sd,
-            "post_lower": lower,
-            "post_upper": upper,
-        }
-        if threshold is not None:
-            columns["prob_above"] = posterior.sf(threshold)
-        return columns if loss is None else columns | decide(posterior, loss)
-
-    return map_blocks(block, len(data), prior.size)
 
 
 def _named(shape: Array, rate: Array) -> Columns:
@@ -198,3 +205,6 @@ def _surface(posterior: Hyperposterior, drawn: Columns, size: int = 48) -> Colum
         np.where((low <= log_rate) & (log_rate <= high), log_density, -np.inf) - posterior.log_evidence
     )
     return {"shape": shape.repeat(size), "rate": np.tile(rate, size), "density": density.ravel()}
+
+
+HOOKS = Hooks(fit_segments=_fit_segments)

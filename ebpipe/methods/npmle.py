@@ -1,29 +1,36 @@
 """Kiefer and Wolfowitz's nonparametric maximum likelihood estimate of the prior."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cache, partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ebpipe.core.arrays import Array
-from ebpipe.core.bins import Binned, binned, outline
-from ebpipe.core.checks import LARGEST_REAL, frequencies, whole_options
+from ebpipe.core.checks import LARGEST_REAL, whole_options
 from ebpipe.core.errors import require
 from ebpipe.core.families import Atoms
-from ebpipe.core.fit import Fit, Model, Parameter, Status
-from ebpipe.core.likelihoods import ONE_TRIAL, Binomial, Likelihood, Poisson, likelihood_of, shows_mean_alone
+from ebpipe.core.fit import Fit, Parameter, Status
+from ebpipe.core.fitting.bins import Binned
+from ebpipe.core.fitting.grids import adaptive_grid
+from ebpipe.core.fitting.reach import require_reach
+from ebpipe.core.fitting.sample import Sample
+from ebpipe.core.fitting.solver import solve_weights
+from ebpipe.core.learn import learn
+from ebpipe.core.likelihoods import likelihood_of
+from ebpipe.core.likelihoods.binomial import ONE_TRIAL
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.reach import require_reach
-from ebpipe.core.segments import Segments
-from ebpipe.core.weights.bumps import Bumps, Smoothed, points_for, smooth
-from ebpipe.core.weights.grids import adaptive_grid
-from ebpipe.core.weights.segments import SMALL_SEGMENT, lean_weights
-from ebpipe.core.weights.solver import Solution, solve_binned
+from ebpipe.core.model import Model, Shape
+from ebpipe.core.priors.form import Form
+from ebpipe.core.priors.free import with_free_posterior
+from ebpipe.methods.hooks import Hooks
 
 MOST_POINTS = 10_000
-BUMPS, SEGMENT_BUMPS = 300, 120
+NOTES = {
+    "not_converged": "The solver stopped short of the optimum: see optimality_gap.",
+    "boundary": "The units vary no more than chance explains: the prior is a single point.",
+    "not_identified": ONE_TRIAL,
+}
 
 Grid = int | Sequence[float] | None
 
@@ -40,6 +47,8 @@ def npmle(
     successes: ArrayLike | None = None,
     trials: ArrayLike | None = None,
     frequency: ArrayLike | None = None,
+    covariates: Mapping[str, ArrayLike] | None = None,
+    trend: bool = False,
     grid: Grid = None,
 ) -> Fit:
     """Find the prior of greatest marginal likelihood, among all priors on a grid.
@@ -56,6 +65,10 @@ def npmle(
         Or binomial counts.
     frequency
         How many units each row stands for.
+    covariates
+        Numeric terms on which the prior's location depends, on the link's scale.
+    trend
+        Whether the prior's location and scale depend on a row's precision.
     grid
         The points, or how many even ones over the range of the data. The default follows the data.
 
@@ -77,99 +90,57 @@ def npmle(
     """
     counts = {"count": count, "exposure": exposure, "successes": successes, "trials": trials}
     data = likelihood_of({"estimate": estimate, "se": se, "df": df, "z": z} | counts)
-    bins = _informative(data, frequencies(frequency, len(data)))
-    points = _points(bins, grid)
-    solution = solve_binned(Atoms(points[:, None]), bins)
-    means, totals = outline(bins)  # all that the model holds of the rows
-
-    def average() -> Mixture:
-        smoothed = smooth(Bumps.for_data(means, totals, BUMPS), means, totals)
-        return smoothed.prior(means, points if _is_points(grid) else points_for(means, totals))
-
-    fit = _described(points, solution, average)
-    return replace(fit, status="not_identified", note=ONE_TRIAL) if shows_mean_alone(data) else fit
+    return learn(Discrete(grid), data, frequency, covariates, trend=trend)[0]
 
 
-def fit_segments(segments: Segments, pooled: Fit, *, grid: Grid = None) -> list[Fit]:
-    """Each segment's own weights on the pooled grid, leaning on the pooled weights."""
-    data = likelihood_of(segments.roles)
-    units = frequencies(segments.roles.get("frequency"), len(data))
-    points, weights = pooled.curves["grid"]["theta"], pooled.curves["grid"]["weight"]
-    leaning = lean_weights(Atoms(points[:, None]), data, units, segments.bounds, weights)
+@dataclass(frozen=True)
+class Discrete(Form):
+    """Maximise Σ units log Σₖ weightₖ p(row | pointₖ) over the weights."""
 
-    @cache
-    def shared() -> tuple[Smoothed, Array | None]:
-        means, totals = outline(_informative(data, units))
-        whole = smooth(Bumps.for_data(means, totals, SEGMENT_BUMPS), means, totals)
-        return whole, points if _is_points(grid) else points_for(means, totals)
+    grid: Grid
 
-    def average(segment: int, share: float) -> Mixture:
-        assert pooled.model
-        rows = segments.rows(segment)
-        own, counts = data.take(rows), units[rows]
-        if share == 1 or not counts[np.isfinite(own.raw)].any():
-            return pooled.model.averaged
-        if len(own) > SMALL_SEGMENT:
-            own, counts = outline(_informative(own, counts))
-        whole, carrier = shared()
-        strength = segments.units[segment] * share / (1 - share)
-        return smooth(whole.bumps, own, counts, whole, strength).prior(own, carrier)
+    def fit(self, sample: Sample, rng: np.random.Generator | None) -> Fit:
+        points = self._points(sample.sorted)
+        solution = solve_weights(Atoms(points[:, None]), sample)
+        used = solution.weights > 0
+        prior = Mixture(solution.weights[used, None], Atoms(points[used, None]))
+        shape = Shape(prior)
+        if rng:
+            shape = with_free_posterior(shape, sample, rng, points if self._is_given else None)
+        values = {"prior_mean": prior.mean[0], "prior_sd": prior.sd[0], "support_size": prior.size}
+        status: Status = "not_converged" if not solution.converged else "ok" if prior.size > 1 else "boundary"
+        status = "not_identified" if sample.data.shows_mean_alone else status
+        return Fit(
+            {name: Parameter(float(value)) for name, value in values.items()},
+            Model(shape),
+            curves={"grid": {"theta": points, "weight": solution.weights}},
+            log_likelihood=solution.log_likelihood,
+            optimality_gap=solution.optimality_gap,
+            status=status,
+            note=NOTES.get(status),
+        )
 
-    return [
-        _described(points, solution, partial(average, segment, share), share)
-        for segment, (solution, share) in enumerate(leaning)
-    ]
+    @property
+    def _is_given(self) -> bool:
+        return not (self.grid is None or isinstance(self.grid, int))
 
-
-def _informative(data: Likelihood, units: Array) -> Binned:
-    """A row with no exposure or no trials has likelihood 1 under any prior."""
-    if isinstance(data, Poisson | Binomial):
-        units = units * np.isfinite(data.raw)
-        require(units.any(), "No row has any exposure or trials, so the data say nothing about the prior.")
-    return binned(data, units)
-
-
-def _is_points(grid: Grid) -> bool:
-    """If so, θ can be nowhere else, and the smooth prior stays on them too."""
-    return not (grid is None or isinstance(grid, int))
-
-
-def _points(bins: Binned, grid: Grid) -> Array:
-    if not _is_points(grid) and shows_mean_alone(bins.data):  # of the best priors, the one that claims least
-        return np.array([np.average(bins.data.raw, weights=bins.units)])
-    if grid is None:
-        return adaptive_grid(bins)
-    if isinstance(grid, int):
-        require(2 <= grid <= MOST_POINTS, f"grid must be from 2 to {MOST_POINTS:,} points.")
-        raw = bins.data.raw
-        return np.unique(np.linspace(raw.min(), raw.max(), grid))
-    require(1 <= len(grid) <= MOST_POINTS, f"grid must have from 1 to {MOST_POINTS:,} points.")
-    points = np.unique(np.asarray(grid, dtype=float))
-    low = 0 if isinstance(bins.data, Poisson | Binomial) else -LARGEST_REAL
-    high = 1 if isinstance(bins.data, Binomial) else LARGEST_REAL
-    require(low <= points[0] and points[-1] <= high, f"The points of grid must be from {low:g} to {high:g}.")
-    require_reach(points, bins.data, bins.units)
-    return points
+    def _points(self, bins: Binned) -> Array:
+        grid, link = self.grid, bins.data.link
+        if not self._is_given and bins.data.shows_mean_alone:  # of the best priors, the one that claims least
+            return np.array([np.average(bins.data.raw, weights=bins.units)])
+        if grid is None:
+            return adaptive_grid(bins)
+        if isinstance(grid, int):
+            require(2 <= grid <= MOST_POINTS, f"grid must be from 2 to {MOST_POINTS:,} points.")
+            return np.unique(np.linspace(bins.data.raw.min(), bins.data.raw.max(), grid))
+        require(1 <= len(grid) <= MOST_POINTS, f"grid must have from 1 to {MOST_POINTS:,} points.")
+        points = np.unique(np.asarray(grid, dtype=float))
+        low, high = max(link.low, -LARGEST_REAL), min(link.high, LARGEST_REAL)
+        require(
+            low <= points[0] and points[-1] <= high, f"The points of grid must be from {low:g} to {high:g}."
+        )
+        require_reach(points, bins.data, bins.units)
+        return points
 
 
-def _described(
-    points: Array, solution: Solution, average: Callable[[], Mixture], pooled_weight: float | None = None
-) -> Fit:
-    used = solution.weights > 0
-    prior = Mixture(solution.weights[used, None], Atoms(points[used, None]))
-    values = {"prior_mean": prior.mean[0], "prior_sd": prior.sd[0], "support_size": prior.size}
-    status: Status = "not_converged" if not solution.converged else "ok" if prior.size > 1 else "boundary"
-    notes = {
-        "not_converged": "The solver stopped short of the optimum: see optimality_gap.",
-        "boundary": "The units vary no more than chance explains: the prior is a single point.",
-    }
-    return Fit(
-        {name: Parameter(float(value)) for name, value in values.items()},
-        Model(prior, average),
-        curves={"grid": {"theta": points, "weight": solution.weights}} if pooled_weight is None else {},
-        log_likelihood=solution.log_likelihood,
-        optimality_gap=solution.optimality_gap,
-        pooled_weight=pooled_weight,
-        status=status,
-        note=notes.get(status),
-    )
+HOOKS = Hooks(form=lambda data, grid: Discrete(grid))

@@ -10,9 +10,9 @@ from ebpipe.core.arrays import Array, Columns, map_blocks
 from ebpipe.core.checks import frequencies, whole_options
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit, Parameter
+from ebpipe.core.fitting.lindsey import Lindsey, lindsey
+from ebpipe.core.fitting.splines import Basis, natural_spline, polynomial
 from ebpipe.core.likelihoods import Normal, Poisson, likelihood_of
-from ebpipe.core.smooth.lindsey import Lindsey, lindsey
-from ebpipe.core.smooth.splines import Basis, natural_spline, polynomial
 
 # Distances are in standard errors.
 GAP = 4.0  # rows this far apart say next to nothing about one another

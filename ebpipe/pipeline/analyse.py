@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from ebpipe.analysis.fitting import fit_each
+from ebpipe.analysis.fitting import FitApart
 from ebpipe.analysis.observations import REPEATS
-from ebpipe.analysis.result import FitSegments, Result, fit_observed
+from ebpipe.analysis.result import Result, fit_observed
 from ebpipe.analysis.spec import Spec
 from ebpipe.pipeline.outcome import Outcome
 from ebpipe.pipeline.project import Analysis, Operation
@@ -68,8 +68,8 @@ def aggregate(job: Job) -> pl.DataFrame:
     return table.cast(rows.collect_schema()).sort(table.columns)
 
 
-def estimate(job: Job, observed: pl.DataFrame, fit_segments: FitSegments = fit_each) -> Result:
-    return fit_observed(job.spec, job.table.scan(job.warehouse), observed, fit_segments)
+def estimate(job: Job, observed: pl.DataFrame, apart: FitApart | None = None) -> Result:
+    return fit_observed(job.spec, job.table.scan(job.warehouse), observed, apart)
 
 
 def validate(job: Job, result: Result) -> pl.DataFrame:

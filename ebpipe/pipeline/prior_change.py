@@ -12,10 +12,8 @@ below the line keeps any one unit from adding more than 4 log 2, so no lone outl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from ebpipe.analysis.covariates import encode
 from ebpipe.analysis.result import Result
@@ -23,9 +21,10 @@ from ebpipe.analysis.sampling import units_of
 from ebpipe.analysis.scoring import Scorer
 from ebpipe.core.arrays import Array, Columns, map_blocks
 from ebpipe.core.families import Atoms
-from ebpipe.core.fit import Model
 from ebpipe.core.likelihoods import Likelihood, likelihood_of
+from ebpipe.core.links import IDENTITY, Link
 from ebpipe.core.mixture import Mixture, log_marginal
+from ebpipe.core.model import Model
 from ebpipe.core.quantiles import quantiles
 
 SPREADS = 2  # a move takes the mean out of the old prior's central 95%
@@ -35,21 +34,9 @@ LARGE = 0.1  # the share of the units from which a segment is judged on its own
 LEVELS = ((np.arange(64) + 0.5) / 64).tolist()  # the quantiles that stand for a prior's shape
 
 
-class Link(NamedTuple):
-    of: Callable[[Array], Array]
-    inverse: Callable[[Array], Array]
-    spread: Callable[[Array, Array], Array]  # from θ's mean and sd; exact for a log-normal
-
-
-def _log_sd(ratio: Array) -> Array:
-    return np.sqrt(np.log1p(np.nan_to_num(ratio) ** 2))
-
-
-IDENTITY = Link(np.asarray, np.asarray, lambda mean, sd: sd)
-LINKS = {  # by the role that tells the likelihood
-    "count": Link(np.log, np.exp, lambda mean, sd: _log_sd(sd / mean)),
-    "successes": Link(special.logit, special.expit, lambda mean, sd: _log_sd(sd / (mean * (1 - mean)))),
-}
+def _spread(link: Link, mean: Array, sd: Array) -> Array:
+    """On the link's scale, from θ's mean and sd; exact for a log-normal."""
+    return sd if link is IDENTITY else np.sqrt(np.log1p(np.nan_to_num(sd / link.slope(mean)) ** 2))
 
 
 @dataclass(frozen=True)
@@ -76,7 +63,7 @@ class Applied:
                 "mean": mean,
                 "sd": sd,
                 "location": self.link.of(mean),
-                "scale": self.link.spread(mean, sd),
+                "scale": _spread(self.link, mean, sd),
             }
             return {name: np.broadcast_to(values, rows.stop - rows.start) for name, values in found.items()}
 
@@ -137,7 +124,7 @@ class Comparison:
         """The old prior at the new one's location, so that a drift is not taken for a loss of spread."""
         link, centre = self.old.link, self.old.model.prior
         points = np.array(quantiles(centre, LEVELS))
-        shape = (link.of(points) - link.of(points.mean())) / link.spread(centre.mean, centre.sd)
+        shape = (link.of(points) - link.of(points.mean())) / _spread(link, centre.mean, centre.sd)
         location, scale = self.new.by_row["location"], self.old.by_row["scale"]
         weights = np.full((len(LEVELS), 1), 1 / len(LEVELS))
         return lambda rows: Mixture(weights, Atoms(link.inverse(location[rows] + scale[rows] * shape)))
@@ -159,7 +146,7 @@ def prior_change(earlier: Scorer, earlier_units: Mapping[str, int], result: Resu
     """What has become of the prior of a large segment, or of the whole table, if that is cause to hold."""
     segments, labels, tonight = result.observations.segments, result.observations.labels, result.scorer
     data, frequency = likelihood_of(segments.roles), units_of(segments)
-    link = next((link for role, link in LINKS.items() if role in segments.roles), IDENTITY)
+    link = data.link
     old_terms, is_covered = _earlier_terms(earlier, result)
     is_covered &= frequency > 0
 

@@ -5,7 +5,7 @@ Rows travel as Parquet in the warehouse's scratch folder. A worker needs that fo
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from distributed import worker_client
 
-from ebpipe.analysis.fitting import fit_alone, fit_each
+from ebpipe.analysis.fitting import fit_alone
 from ebpipe.analysis.observations import Observations
 from ebpipe.analysis.outputs import observation_columns, place
 from ebpipe.analysis.result import Result
@@ -56,7 +56,7 @@ class SpreadResult(Result):
 
     @cached_property
     def columns(self) -> Columns:
-        fits = [[_portable(self.spec, fit) for fit in self.segment_fits[b.segments]] for b in self.batches]
+        fits = [self.segment_fits[batch.segments] for batch in self.batches]
         parts = _on_workers(score_batch, self.spec, self.batches, fits)
         rows = (slice(batch.bounds[0], batch.bounds[-1]) for batch in self.batches)
         columns: Columns = {}
@@ -79,7 +79,7 @@ def analyse(job: Job) -> Outcome:
 
 def fit_batch(spec: Spec, batch: Batch) -> list[Fit]:
     segments = batch.read()
-    return [_portable(spec, fit_alone(spec, segments, segment)) for segment in range(len(segments))]
+    return [fit_alone(spec, segments, segment) for segment in range(len(segments))]
 
 
 def score_batch(spec: Spec, batch: Batch, fits: Sequence[Fit]) -> Columns:
@@ -90,16 +90,14 @@ def score_batch(spec: Spec, batch: Batch, fits: Sequence[Fit]) -> Columns:
 def _estimate(job: Job, observed: pl.DataFrame) -> Result:
     batches: list[Batch] = []
 
-    def fit_segments(spec: Spec, segments: Segments) -> tuple[list[Fit], Fit | None]:
+    def apart(spec: Spec, segments: Segments) -> list[Fit]:
         batches.extend(_write_batches(segments, job.warehouse.scratch))
-        # Segments that lean on the pooled prior learn together how far to lean, so they are fitted together.
-        if not batches or (spec.settings.pooling == "partial" and spec.method.hook("fit_segments")):
-            return fit_each(spec, segments)
-        fits = [fit for part in _on_workers(fit_batch, spec, batches) for fit in part]
-        require(any(fit.status != "failed" for fit in fits), f"No segment could be fitted. {fits[0].note}")
-        return fits, None
+        if not batches:
+            return [fit_alone(spec, segments, segment) for segment in range(len(segments))]
+        return [fit for part in _on_workers(fit_batch, spec, batches) for fit in part]
 
-    result = estimate(job, observed, fit_segments)
+    result = estimate(job, observed, apart)
+    batches = batches or _write_batches(result.observations.segments, job.warehouse.scratch)
     if batches and any(fit.model for fit in result.segment_fits):
         return SpreadResult(**vars(result), batches=batches)
     return result
@@ -124,11 +122,3 @@ def _on_workers(function: Callable[..., Any], spec: Spec, *arguments: Sequence[A
         calls = [partial(function, spec, *row) for row in zip(*arguments, strict=True)]
         name = function.__name__
         return client.gather([client.submit(call, key=f"{name}-{os.urandom(8).hex()}") for call in calls])
-
-
-def _portable(spec: Spec, fit: Fit) -> Fit:
-    """The fit with its averaged prior worked out, as the function that makes it holds all the data."""
-    if not (fit.model and fit.model.average):
-        return fit
-    averaged = fit.model.averaged if spec.settings.intervals == "adjusted" else fit.model.prior
-    return replace(fit, model=replace(fit.model, average=lambda: averaged))

@@ -6,7 +6,7 @@ from ebpipe.core.families import Normals
 from ebpipe.core.likelihoods import Normal, StudentT
 from ebpipe.core.mixture import Mixture, log_marginal, update
 from ebpipe.core.quantiles import quantile
-from ebpipe.core.unimodal import Laplaces, Uniforms
+from ebpipe.core.slabs import Laplaces, Uniforms
 
 UNIFORMS = [
     Mixture.of(Uniforms, lower=lower, upper=upper)

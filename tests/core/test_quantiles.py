@@ -6,7 +6,7 @@ from ebpipe.core.families import Atoms, Betas, Gammas, Normals
 from ebpipe.core.likelihoods import Normal, StudentT
 from ebpipe.core.mixture import Mixture, update
 from ebpipe.core.quantiles import quantile, quantiles
-from ebpipe.core.unimodal import Laplaces, Uniforms
+from ebpipe.core.slabs import Laplaces, Uniforms
 
 LEVELS = [1e-6, 0.025, 0.5, 0.975, 0.9999]
 SHAPE = (5, 500)

@@ -9,10 +9,10 @@ from scipy import special
 from ebpipe.core.errors import InputError
 from ebpipe.core.families import Atoms, Gammas, Normals
 from ebpipe.core.likelihoods import Binomial, Normal, Poisson, StudentT
-from ebpipe.core.weights import evidence
-from ebpipe.core.weights.evidence import Evidence
-from ebpipe.core.weights.segments import lean_weights
-from ebpipe.core.weights.solver import maximise, solve_weights
+from ebpipe.core.fitting import evidence
+from ebpipe.core.fitting.evidence import Evidence
+from ebpipe.core.fitting.segments import lean_weights
+from ebpipe.core.fitting.solver import maximise, solve_weights
 
 
 def problem(kind, n, seed=0):

@@ -8,8 +8,8 @@ import ebpipe
 from ebpipe.core.likelihoods import likelihood_of
 from ebpipe.core.mixture import update
 from ebpipe.core.quantiles import quantile
-from ebpipe.core.smooth import g_family
-from ebpipe.core.smooth.splines import natural_spline
+from ebpipe.core.fitting import g_family
+from ebpipe.core.fitting.splines import natural_spline
 from ebpipe.methods.g_model import g_model
 
 PERCENTS = (np.arange(1, 100) / 100).tolist()

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from ebpipe.core.arrays import Array
+from ebpipe.core.arrays import Array, Rows
 from ebpipe.core.families import Atoms
 from ebpipe.core.mixture import Mixture
 from ebpipe.core.quantiles import quantiles
@@ -29,20 +29,22 @@ class RankScale:
 
     @classmethod
     def of(
-        cls, posterior_of: Callable[[slice], Mixture], mean: Array, sd: Array, units: Array, detail: int
+        cls, posterior_of: Callable[[Rows], Mixture], mean: Array, sd: Array, units: Array, detail: int
     ) -> Self:
         """The scale for these rows. The number of marks is in proportion to `detail`."""
         order = np.lexsort((sd, -(mean + 2 * sd)))
         order = order[units[order] > 0]
         rows, shares = _spread(order, units, PILOT_ROWS)
-        pilot = [posterior_of(slice(row, row + 1)) for row in rows]
+        pilot = posterior_of(rows)
         shared = _population_quantiles(pilot, shares, units.sum(), detail)
-        atoms = shared[sum(posterior.mass_at(-shared) for posterior in pilot) > 0]
+        places = np.broadcast_arrays(
+            pilot.components.moments()[0], pilot.components.is_point() & (pilot.weights > 0)
+        )
+        atoms = shared[np.isin(-shared, places[0][places[1]])]
         offsets = np.sinh(np.linspace(-2.3, 2.3, 16 * detail)) * 1.1
 
-        grids = [p.components.at for p in pilot if isinstance(p.components, Atoms)]
-        if grids and all(np.array_equal(grid, grids[0]) for grid in grids):
-            own = -grids[0][:, 0]
+        if isinstance(pilot.components, Atoms) and pilot.components.at.shape[1] == 1:
+            own = -pilot.components.at[:, 0]
         else:
             rows = order if units.sum() <= SCALE_ROWS else _spread(order, units, SCALE_ROWS)[0]
             own = (sd[rows, None] * offsets - mean[rows, None]).ravel()
@@ -77,11 +79,11 @@ def _spread(order: Array, units: Array, size: int) -> tuple[Array, Array]:
     return order[distinct], np.bincount(position, np.diff(edges))
 
 
-def _population_quantiles(pilot: list[Mixture], shares: Array, units: float, detail: int) -> Array:
+def _population_quantiles(pilot: Mixture, shares: Array, units: float, detail: int) -> Array:
     """Points with even shares of the population between them, and ever smaller ones toward the top."""
     z = np.linspace(-3.5, 6, 39)
     middles = special.ndtr((z[1:] + z[:-1]) / 2).tolist()
-    points = -np.hstack([quantiles(posterior, middles) for posterior in pilot]).ravel()
+    points = -np.broadcast_to(quantiles(pilot, middles), (len(middles), len(shares))).ravel()
     order = np.argsort(points, kind="stable")
     through = np.cumsum(np.outer(np.diff(special.ndtr(z)), shares).ravel()[order])
     step = 1 / (16 * detail)

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from ebpipe.core.arrays import BLOCK_CELLS, Array, Columns, map_blocks
+from ebpipe.core.arrays import BLOCK_CELLS, Array, Columns, Rows, map_blocks
 from ebpipe.core.checks import frequencies
 from ebpipe.core.decisions.rank_scale import RankScale
 from ebpipe.core.errors import require
@@ -22,14 +22,17 @@ from ebpipe.core.special import LOG_ROOT_2PI
 
 
 def rank_columns(
-    posterior_of: Callable[[slice], Mixture],
+    posterior_of: Callable[[Rows], Mixture],
     n: int,
     frequency: Array | None,
     *,
     top: int,
     level: float,
+    shared: Callable[[Array, Array], float] = lambda rows, units: 0.0,
 ) -> tuple[Columns, dict[str, Parameter]]:
     """Rank `n` rows, where `posterior_of(block)` gives a block's posteriors.
+
+    `shared(rows, units)` gives the covariance among those units' θ, summed over pairs.
 
     Returns
     -------
@@ -78,7 +81,7 @@ def rank_columns(
     columns = map_blocks(lambda rows: _ranks(field, curves(rows), top, level, 14 * detail), n, n_marks)
     columns["prob_top"] = _adding_up(columns["prob_top"], units, top)
     columns = {name: np.where(ranked, values, np.nan) for name, values in columns.items()}
-    return columns, {"top_total": _top_total(mean, sd, units, top)}
+    return columns, {"top_total": _top_total(mean, sd, units, top, shared)}
 
 
 @dataclass(frozen=True)
@@ -217,7 +220,12 @@ def _moments(posterior: Mixture, rows: int) -> Columns:
     return {"mean": np.broadcast_to(posterior.mean, rows), "sd": np.broadcast_to(posterior.sd, rows)}
 
 
-def _top_total(mean: Array, sd: Array, units: Array, top: int) -> Parameter:
+def _top_total(
+    mean: Array, sd: Array, units: Array, top: int, shared: Callable[[Array, Array], float]
+) -> Parameter:
     order = np.lexsort((sd, -mean))
     taken = np.diff(np.minimum(np.cumsum(units[order]), top), prepend=0)
-    return Parameter(float(taken @ mean[order]), float(np.sqrt(taken @ sd[order] ** 2)))
+    rows, taken = order[taken > 0], taken[taken > 0]
+    return Parameter(
+        float(taken @ mean[rows]), float(np.sqrt(max(taken @ sd[rows] ** 2 + shared(rows, taken), 0)))
+    )

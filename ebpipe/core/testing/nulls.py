@@ -10,8 +10,9 @@ from scipy import special
 
 from ebpipe.core.arrays import Array
 from ebpipe.core.errors import require
-from ebpipe.core.smooth.lindsey import Lindsey, lindsey
-from ebpipe.core.smooth.splines import natural_spline
+from ebpipe.core.fitting.lindsey import Lindsey, lindsey
+from ebpipe.core.fitting.newton import Local, ascend
+from ebpipe.core.fitting.splines import natural_spline
 from ebpipe.core.special import LOG_ROOT_2PI
 
 REACH = 8  # in sds of the centre: no null comes from further out, and an outlier would stretch the bins
@@ -174,16 +175,20 @@ def _truncated_normal(ascending: Array, centre: float, radius: float) -> NullFit
         return None
     observed = np.array([u.mean(), spread + u.mean() ** 2])
     powers = np.array([NODES, NODES**2])
-    natural = np.zeros(2)
-    for _ in range(50):
+
+    def moments(natural: Array) -> tuple[Array, Array]:
         weights = special.softmax(natural @ powers + np.log(NODE_WEIGHTS))
-        expected = powers @ weights
-        covariance = np.linalg.pinv(np.cov(powers, aweights=weights, ddof=0))
+        return powers @ weights, np.linalg.pinv(np.cov(powers, aweights=weights, ddof=0))
+
+    def local(natural: Array) -> Local:
+        expected, covariance = moments(natural)
         step = covariance @ (observed - expected)
-        natural += step
-        if np.abs(step).max() < 1e-10:
-            break
-    else:
+        value = natural @ observed - special.logsumexp(natural @ powers, b=NODE_WEIGHTS)
+        return Local(value, step, step @ (observed - expected))
+
+    natural, converged = ascend(np.zeros(2), local, np.add, 1e-12)
+    expected, covariance = moments(natural)
+    if not converged:
         return None
     variance = -0.5 / min(natural[1], -1e-100)
     mean, sd = natural[0] * variance, np.sqrt(variance)

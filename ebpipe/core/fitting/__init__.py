@@ -1,0 +1,1 @@
+"""Optimisers, samplers, bins and grids, which every shape of prior shares."""

@@ -1,0 +1,1 @@
+"""Shapes of priors: conjugate, unimodal, spline and free."""

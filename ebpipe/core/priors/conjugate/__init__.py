@@ -1,0 +1,1 @@
+"""One gamma, beta or normal."""

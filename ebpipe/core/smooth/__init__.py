@@ -1,1 +1,0 @@
-"""Smooth densities: spline bases, and the fits that rest on them."""
