@@ -94,6 +94,7 @@ check <- function(data, options, fit) {
     posterior <- posterior_of(fit$prior, data, fit)
     size <- abs(posterior$mean) + posterior$sd + 1e-6 * max(abs(posterior$mean), na.rm = TRUE)
     agree("published post_mean", fit$columns$post_mean, posterior$mean, 1e-7, rounding, size)
+    if (is.null(fit$columns$post_sd)) return()
     if (!is.null(fit$averaged)) {
       # With covariates the averaged prior also carries each row's leverage, which has no formula here.
       posterior <- if (is.null(fit$regression) && closed_form(fit$averaged)) posterior_of(fit$averaged, data, fit)

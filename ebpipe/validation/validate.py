@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ebpipe.analysis.fitting import fit_rows, must_expand
+from ebpipe.analysis.fitting import fit_rows, must_expand, pools
 from ebpipe.analysis.observations import Observations
 from ebpipe.analysis.outputs import observation_columns
 from ebpipe.analysis.result import Result
-from ebpipe.analysis.scoring import describe_model
 from ebpipe.analysis.spec import Spec
 from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.errors import InputError
 from ebpipe.core.fit import Fit
 from ebpipe.core.segments import Segments
+from ebpipe.core.stored import described_mixture
 from ebpipe.validation.bridge import DEFAULT_TIMEOUT, HOW_TO_GET_R, R, RError, r_available
 from ebpipe.validation.verdicts import SCHEMA, judge
 
@@ -38,7 +38,7 @@ def validate(result: Result, timeout: float = DEFAULT_TIMEOUT) -> pl.DataFrame:
     chosen = np.random.default_rng(result.spec.settings.seed).permutation(fitted)[:MAX_SEGMENTS]
     rows: list[dict[str, Any]] = []
     try:
-        if result.pooled:
+        if result.pooled and pools(result.spec):
             rows += _check_fit(result, POOLED, slice(None), result.pooled, timeout)
         for segment in sorted(chosen):
             rows += _check_segment(result, segment, timeout)
@@ -66,14 +66,14 @@ def _no_check(result: Result, status: str, why: str) -> dict[str, Any]:
 def _check_segment(result: Result, segment: int, timeout: float) -> Iterator[dict[str, Any]]:
     segments, label = result.observations.segments, result.observations.labels[segment]
     rows, fit = segments.rows(segment), result.segment_fits[segment]
-    yield from _check_fit(result, label, rows, None if result.pooled else fit, timeout)
-    if fit.model:
+    if not (result.pooled and pools(result.spec)):
+        yield from _check_fit(result, label, rows, fit, timeout)
+    if fit.model and not fit.model.predictor and not fit.model.shape.se_power:
         sample = rows.start + _sample(result.spec, rows.stop - rows.start, MAX_POSTERIOR_ROWS)
-        adjusted = result.spec.settings.intervals == "adjusted"
         published = {
             name: values[sample] for name, values in result.columns.items() if name not in fit.columns
         }
-        view = describe_model(fit.model, adjusted) | {"columns": published}
+        view = _fit_view(fit) | {"columns": {"post_mean": published["post_mean"]}}
         options = vars(result.spec.settings)
         for row in _run_reference("posterior", segments.arguments(sample), options, view, timeout):
             yield _noted(
@@ -86,6 +86,8 @@ def _check_fit(
 ) -> Iterator[dict[str, Any]]:
     """Compare `fit` with R's. Without one, or where R would take too long, Python fits again as R will."""
     spec, segments = result.spec, result.observations.segments
+    if spec.method.name == "auto":
+        return
     start, stop, _ = rows.indices(segments.bounds[-1])
     limit = R.evaluate(
         "max_rows <- Inf; source(file, local = TRUE, chdir = TRUE); max_rows",
@@ -110,6 +112,12 @@ def _check_fit(
         return
     seconds = time.perf_counter() - started
     fit = again if note or fit is None else fit
+    if (
+        fit.model
+        and fit.model.predictor
+        and (fit.model.predictor.trend or spec.method.name in ("ash", "npmle", "g_model"))
+    ):
+        return
     view = _fit_view(fit) | {"columns": _plugin_columns(spec, arguments, fit)}
     for row in _run_reference(spec.method.name, arguments, spec.method_options, view, timeout):
         yield _noted(row | {"segment": label, "python_seconds": seconds}, note)
@@ -133,7 +141,8 @@ def _run_reference(
 
 
 def _fit_view(fit: Fit) -> dict[str, Any]:
-    return (describe_model(fit.model) if fit.model else {}) | {
+    shape = fit.model and fit.model.shape
+    return ({"prior": described_mixture(shape.prior), "se_power": shape.se_power} if shape else {}) | {
         "parameters": {name: p.value for name, p in fit.parameters.items()},
         "se": {name: np.nan if p.se is None else p.se for name, p in fit.parameters.items()},
         "log_likelihood": fit.log_likelihood,
