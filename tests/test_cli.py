@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 
 import ebpipe
 from ebpipe.cli.parser import build_parser
+from ebpipe.pipeline.project import load_project
 
 FIT = ("fit", "claims.csv", "gamma_poisson", "--count", "claims", "--exposure", "years", "--by", "region")
 
@@ -123,3 +124,26 @@ def test_the_example_in_each_help_parses():
         example = shlex.split(command.format_help().splitlines()[-1])
         assert example[:2] == ["ebpipe", name]
         assert parser.parse_args(example[1:]).handler
+
+
+@pytest.mark.parametrize(
+    ("arguments", "method"),
+    [
+        ("t.csv --count n", "auto"),
+        ("t.csv --count n robbins", "robbins"),
+        ("t.csv --p p", "p_adjust"),
+        ("t.csv --species name", "species"),
+        ("plots.csv --wide", "species"),
+    ],
+)
+def test_the_roles_choose_a_method_that_is_left_out(ebpipe_cli, arguments, method):
+    n = np.arange(30) % 7
+    pl.DataFrame({"n": n, "p": (n + 1) / 9, "name": [f"s{i * i % 23}" for i in range(30)]}).write_csv("t.csv")
+    Path("plots.csv").write_text("plot,oak,ash,elm,yew\nnorth,1,0,5,1\nsouth,0,2,9,0\n")
+    assert ebpipe_cli("fit", *arguments.split(), "--no-validate")[0] == 0
+    assert ebpipe_cli("sql", "select method from fits", "--format", "csv")[1].split() == ["method", method]
+
+
+def test_init_writes_a_project_with_the_default_method(ebpipe_cli):
+    ebpipe_cli("init")
+    assert load_project(Path("ebpipe.toml")).analyses["claims"].spec.method.name == "auto"

@@ -13,8 +13,7 @@ path = "data/policies-*.csv"      # a file or a glob, relative to this file
 
 [analyses.claims]
 dataset = "policies"              # or query = "select ... from raw.policies ..."
-method = "gamma_poisson"          # `ebpipe fit --help` lists the methods and the roles
-count = "claims"
+count = "claims"                  # `ebpipe fit --help` lists the roles, and the methods besides auto
 exposure = "years"
 id = ["policy"]                   # matches rows from one run to the next
 options = { level = 0.9 }

@@ -50,13 +50,18 @@ def build_parser() -> argparse.ArgumentParser:
     command("demo", "runs:demo", "run the classic studies: ingest, fit, validate, report", "--warehouse demo")
 
     methods = "".join(f"  {name:<15}{method.summary}\n" for name, method in METHODS.items())
-    example = "claims.csv gamma_poisson --count claims --exposure years --by region --out scored.csv"
+    example = "claims.csv --count claims --exposure years --by region --out scored.csv"
     fit = command(
         "fit", "fit:fit", "fit a method to a file, check it and store it", example, f"methods:\n{methods}\n"
     )
-    fit.usage = "ebpipe fit FILE METHOD --ROLE COLUMN ... [options]"
+    fit.usage = "ebpipe fit FILE [METHOD] --ROLE COLUMN ... [options]"
     fit.add_argument("file", metavar="FILE", help=FILE_HELP)
-    fit.add_argument("method", metavar="METHOD", help="see below")
+    method = fit.add_argument(
+        "method",
+        metavar="METHOD",
+        help="see below; default: auto, or p_adjust for --p, or species for --species",
+    )
+    method.required = False  # with nargs="?", Python 3.11 would refuse a method that follows a role
     fit.add_argument("--name", help="store it under this name; default: the file's stem")
     fit.add_argument("--query", metavar="SQL", help='shape the file first: "select ... from data"')
     fit.add_argument(

@@ -128,9 +128,10 @@ def check_name(name: str) -> str:
     return name
 
 
-def parse_spec(method: str, arguments: Mapping[str, Any], options: ReadOptions) -> Spec:
+def parse_spec(method: str | None, arguments: Mapping[str, Any], options: ReadOptions) -> Spec:
     """A stacked site-by-species table needs no roles for `species`: its columns are known."""
-    if options.wide and method == "species" and not (arguments.get("species") or arguments.get("count")):
+    given = {role for role in ROLES if arguments.get(role)} - {"by", "frequency", "id"}
+    if options.wide and method in (None, "species") and not given:
         arguments = {**arguments, "species": "species", "frequency": arguments.get("frequency") or "count"}
     return Spec.parse(method, arguments)
 
@@ -205,7 +206,6 @@ def _analysis(name: str, table: dict[str, Any], datasets: Mapping[str, Dataset])
     method, dataset, query = (
         _convert(table.get(k), str | None, f"{where} {k}") for k in ("method", "dataset", "query")
     )
-    require(method, f"{where} needs a method.")
     require((dataset is None) != (query is None), f"{where} needs either dataset or query.")
     if dataset is not None and dataset not in datasets:
         raise unknown(f"dataset of {where}", dataset, datasets)
