@@ -7,6 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import ebpipe
+from ebpipe import catalog
 from ebpipe.analysis.scoring import Scorer
 from ebpipe.warehouse.database import Warehouse, locked, writing
 
@@ -33,6 +34,17 @@ WAYS = {
     "covariates": (TARIFF, "null", GIVEN),
     "by_and_covariates": (TARIFF | {"by": "segment"}, "segment", GIVEN),
 }
+EVERYTHING = TARIFF | {"by": "segment", "trend": True}
+MIXTURES = {
+    **{f"auto_{kind}": ("auto", kind, EVERYTHING) for kind in METHODS},
+    **{f"trend_{kind}": (method, kind, EVERYTHING) for kind, (method, _) in METHODS.items()},
+    "auto_alone": ("auto", "normal", {"trend": False}),
+    "auto_plugin": ("auto", "binomial", {"intervals": "plugin"}),
+    "atoms": ("npmle", "binomial", EVERYTHING),
+    "spline": ("g_model", "poisson", {"intervals": "plugin"}),
+    "per_se": ("ash", "normal", {"slab": "normal", "se_power": 0.5, "by": "segment"}),
+    "hyperprior": ("hierarchical", "poisson", {"by": "segment"}),
+}
 BOUNDARIES = {
     "equal_counts": ("poisson", {"x": [2] * 8, "years": 1}),
     "no_counts": ("poisson", {"x": [0] * 8, "years": 1}),
@@ -47,8 +59,8 @@ BOUNDARIES = {
 def simulated(seed, n, segments, models):
     rng = np.random.default_rng(seed)
     age, group = rng.normal(size=n), rng.integers(0, len(segments), n)
-    effect = 0.3 * age + 0.4 * group + rng.normal(0, 0.7, n)
     years, games, se = rng.uniform(0.5, 4, n), rng.integers(0, 20, n), rng.uniform(0.3, 1, n)
+    effect = 0.3 * age + 0.4 * group + np.log(years * (games + 3) * se / 20) + rng.normal(0, se)
     return pl.DataFrame(
         {
             "segment": [segments[i] for i in group],
@@ -78,6 +90,7 @@ def new_rows():
         {"age": None},
         {"x": 0, "years": 0, "wins": 0, "games": 0},
         {"wins": 5, "games": 5},
+        {"x": 4000, "years": 3000, "wins": 300, "games": 9000, "y": 40, "se": 0.01},
     ]
     more = [sound.with_columns(**{name: pl.lit(v) for name, v in fault.items()}) for fault in faults]
     return pl.concat([rows, *more], how="vertical_relaxed")
@@ -86,7 +99,9 @@ def new_rows():
 @pytest.fixture(scope="module")
 def results():
     table = simulated(0, 300, ["north", "é/è / a\\", None], ["van", "car"])
-    found = {"npmle": ebpipe.fit(table, "npmle", **COUNTS, intervals="plugin")}
+    found = {"slabs": ebpipe.fit(table, "ash", **EFFECTS, slab="uniform", intervals="plugin")}
+    for name, (method, kind, arguments) in MIXTURES.items():
+        found[name] = ebpipe.fit(table, method, **METHODS[kind][1], **arguments)
     for kind, (method, roles) in METHODS.items():
         found |= {f"{kind}_{way}": ebpipe.fit(table, method, **roles, **WAYS[way][0]) for way in WAYS}
     for name, (kind, columns) in BOUNDARIES.items():
@@ -127,6 +142,36 @@ def test_macros_equal_python(connection, results, new_rows, kind, way):
     assert_same_scores(connection, results[name], new_rows, name, kind, *WAYS[way][1:])
 
 
+@pytest.mark.parametrize("name", MIXTURES)
+def test_mixtures_and_trends(connection, results, new_rows, name):
+    _, kind, arguments = MIXTURES[name]
+    segment, covariates = arguments.get("by", "null"), GIVEN * ("covariates" in arguments)
+    if arguments.get("trend"):
+        assert results[name].scorer.pooled.predictor.trend
+    assert_same_scores(connection, results[name], new_rows, name, kind, segment, covariates)
+
+
+def test_sql_knows_which_methods_take_the_mean_of_the_averaged_prior(connection):
+    query = "select distinct model ->> 'method' from scorers join scoring_shapes using (analysis) where is_bayesian"
+    assert {name for (name,) in connection.sql(query).fetchall()} == {
+        name for name, method in catalog.METHODS.items() if method.is_bayesian
+    }
+
+
+@pytest.mark.parametrize("shape", [1e-9, 0.3, 99, 101, 1e6, 1e15])
+def test_evidence_keeps_its_digits(connection, shape):
+    ((found,),) = connection.execute("select ebpipe_log_rising(1 / ?::double, 50)", [shape]).fetchall()
+    assert found == pytest.approx(np.log1p(np.arange(50) / shape).sum(), rel=1e-13, abs=1e-13)
+
+
+@pytest.mark.parametrize("kind", METHODS)
+def test_the_view_of_conjugate_priors_has_each_segments_own(connection, results, kind):
+    name = f"{kind}_by_and_covariates"
+    query = "select segment, fitted.mean from conjugate_priors where analysis = ? and segment is not null"
+    means = dict(connection.execute(query, [name]).fetchall())
+    assert means == pytest.approx(dict(results[name].prior["segment", "mean"].rows()))
+
+
 @pytest.mark.parametrize("name", BOUNDARIES)
 def test_boundary_fits(connection, results, new_rows, name):
     assert results[name].fits["status"].item() == "boundary"
@@ -155,7 +200,7 @@ def test_the_closed_form(connection, results):
     ("call", "message"),
     [
         ("score_poisson('nothing', null, 1, 1)", "No analysis named nothing"),
-        ("score_poisson('npmle', null, 1, 1)", "not conjugate"),
+        ("score_normal('slabs', null, 1, 1)", "not conjugate"),
         ("score_normal('poisson_whole', null, 1, 1)", "fitted to poisson data"),
         ("score_poisson('poisson_covariates', null, 1, 1)", "depends on age"),
         ("score_poisson('poisson_covariates', null, 1, 1, covariates := {age: 1})", "depends on model"),

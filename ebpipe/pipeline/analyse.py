@@ -94,6 +94,7 @@ def stage(job: Job, result: Result, checks: pl.DataFrame) -> Outcome:
         "fits": result.fits,
         "parameters": result.parameters,
         "priors": result.prior,
+        "diagnostics": result.diagnostics,
         "validations": checks,
     }
     if result.scorer.models:

@@ -11,7 +11,7 @@ from ebpipe.analysis.labels import as_label, segment_index
 from ebpipe.analysis.spec import Spec
 from ebpipe.core.fit import Parameter
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.registry import FAMILIES
+from ebpipe.core.stored import FAMILIES
 from ebpipe.files.numbers import as_number
 
 MOST_ROWS = 200_000  # read for a figure, spread evenly over the table

@@ -28,13 +28,15 @@ def bring_up_to_date(connection: Connection, root: Path) -> int:
     for migration in _scripts("migrations")[version:]:
         connection.execute(migration.read_text())
     if place != [str(root), _definitions_hash()]:
-        for script in _scripts("views"):
-            define(connection, "main", script.stem.partition("_")[2], script.read_text(), glossary())
+        # In the order of their numbers, as each may use earlier ones of either kind.
+        for script in sorted([*_scripts("views"), *_scripts("macros")], key=lambda path: path.name):
+            if script.parent.name == "macros":
+                connection.execute(script.read_text())
+            else:
+                define(connection, "main", script.stem.partition("_")[2], script.read_text(), glossary())
         for table in ledger_tables(connection):
             columns = connection.sql(f"from history.{identifier(table)}").columns
             comment_columns(connection, "history", table, columns, glossary())
-        for script in _scripts("macros"):
-            connection.execute(script.read_text())
         point_views(connection, root)
         connection.execute(
             f"update history.warehouse set format = {len(_scripts('migrations'))}, "

@@ -1,16 +1,29 @@
--- A prior whose link(mean) is moved by `shift`, and is itself uncertain by `variance`.
-create or replace macro ebpipe_moved(prior, likelihood, shift, variance) as list_transform(
-    [exp(least(greatest(shift, -100), 100))],
-    lambda _factor: case likelihood
-        when 'normal' then {'mean': prior.mean + shift, 'spread': prior.spread + variance}
-        when 'poisson' then {
-            'mean': prior.mean * _factor,
-            'spread': prior.spread + sign(prior.spread) * (1 + prior.spread) * least(variance, 4)
-        }
-        else {
-            'mean': prior.mean * _factor / (prior.mean * _factor + (1 - prior.mean)),
-            'spread': prior.spread + sign(prior.spread) * (1 + prior.spread) * least(variance, 4)
-                * prior.mean * _factor * (1 - prior.mean) / (prior.mean * _factor + (1 - prior.mean)) ** 2
-        }
-    end
-)[1]
+-- Kernels at a row's place, as in docs/model.md: shifted, stretched, widened by the shift's variance, and put in
+-- the row's unit. A spike stays, and has its odds changed.
+create or replace macro ebpipe_moved(kernels, likelihood, place) as list_transform(
+    list_transform(kernels, lambda _k: struct_insert(_k, moved := case
+        when _k.is_spike then _k.mean
+        when likelihood = 'normal' then _k.mean + (place.shift + (place.stretch - 1) * (_k.mean - place.pivot))
+        when _k.mean = 0 or (likelihood = 'binomial' and _k.rest = 0) then _k.mean
+        else _k.mean * exp(least(100, greatest(-100, place.shift + (place.stretch - 1)
+            * (ln(if(likelihood = 'binomial', _k.mean / _k.rest, _k.mean)) - place.pivot))))
+    end)),
+    lambda _k: {
+        'weight': if(_k.is_spike, _k.weight * exp(place.spike_odds), _k.weight),
+        'mean': if(likelihood = 'binomial', _k.moved / (_k.moved + _k.rest), _k.moved * place.unit),
+        'rest': _k.rest / (_k.moved + _k.rest),
+        'spread': case
+            when _k.is_spike or not _k.widens then 0
+            when likelihood = 'normal'
+                then (_k.spread * place.stretch * place.stretch + place.variance) * place.unit * place.unit
+            when likelihood = 'poisson'
+                then _k.spread * place.stretch * place.stretch * (1 + least(place.variance, 4)) + least(place.variance, 4)
+            else list_transform(
+                [_k.moved * _k.rest / (_k.moved + _k.rest) ** 2],
+                lambda _pq: _k.spread * place.stretch * place.stretch
+                    * if(place.keeps_strength, 1, _pq / (_k.mean * _k.rest))
+                    * (1 + _pq * least(place.variance, 4)) + _pq * least(place.variance, 4)
+            )[1]
+        end
+    }
+)

@@ -38,6 +38,7 @@ delete from history.priors where (analysis, run_id) not in (from kept);
 delete from history.scorers where (analysis, run_id) not in (from kept);
 delete from history.validations where (analysis, run_id) not in (from kept);
 delete from history.backtests where (analysis, run_id) not in (from kept);
+delete from history.diagnostics where (analysis, run_id) not in (from kept);
 
 -- Keep each data set as it is now, and as a kept fit read it. A query may have read any of them.
 delete from history.datasets

@@ -1,4 +1,4 @@
--- A new row's post_mean and post_sd under a stored normal prior.
+-- A new row's post_mean and post_sd under a stored prior of normal kernels and points.
 create or replace macro score_normal(analysis, segment, estimate, se, covariates := null) as list_transform(
     [{
         'priors': ebpipe_priors(analysis, 'normal', segment, covariates),
@@ -7,10 +7,6 @@ create or replace macro score_normal(analysis, segment, estimate, se, covariates
     }],
     lambda r: case
         when r.priors is not null and abs(r.x) <= 1e150 and r.s between 1e-150 and 1e150
-        then {
-            'post_mean': r.priors[1].mean
-                + r.priors[1].spread / (r.priors[1].spread + r.s ** 2) * (r.x - r.priors[1].mean),
-            'post_sd': sqrt(r.priors[2].spread / (r.priors[2].spread + r.s ** 2)) * r.s
-        }
+        then ebpipe_score(r.priors, 'normal', r.x, r.s, -2 * ln(r.s))
     end
 )[1]

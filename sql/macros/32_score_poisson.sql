@@ -1,4 +1,4 @@
--- A new row's post_mean and post_sd under a stored gamma prior.
+-- A new row's post_mean and post_sd under a stored prior of gamma kernels and points.
 create or replace macro score_poisson(analysis, segment, count, exposure, covariates := null) as list_transform(
     [{
         'priors': ebpipe_priors(analysis, 'poisson', segment, covariates),
@@ -8,11 +8,6 @@ create or replace macro score_poisson(analysis, segment, count, exposure, covari
     lambda r: case
         when r.priors is not null and r.x between 0 and 2 ** 53 and r.x = floor(r.x)
             and r.e between 0 and 1e150 and (r.e > 0 or r.x = 0)
-        then {
-            'post_mean': r.priors[1].mean * (1 + r.priors[1].spread * r.x)
-                / (1 + r.priors[1].spread * r.priors[1].mean * r.e),
-            'post_sd': r.priors[2].mean * sqrt(r.priors[2].spread * (1 + r.priors[2].spread * r.x))
-                / (1 + r.priors[2].spread * r.priors[2].mean * r.e)
-        }
+        then ebpipe_score(r.priors, 'poisson', r.x, r.e, ln(greatest(r.e, 1e-300)))
     end
 )[1]
