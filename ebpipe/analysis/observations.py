@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from ebpipe.analysis.covariates import Covariate, encode
+from ebpipe.analysis.covariates import Covariate, encode, learn_covariates
 from ebpipe.analysis.labels import WHOLE_TABLE, as_label, segment_index
 from ebpipe.analysis.spec import Spec
 from ebpipe.catalog import LIST_ROLES
@@ -32,6 +32,16 @@ class Observations:
 
 def frequency_table(table: pl.LazyFrame, spec: Spec) -> pl.DataFrame:
     return table.group_by(spec.data_columns).len(REPEATS).collect()
+
+
+def covariates_of(table: pl.DataFrame, spec: Spec) -> list[Covariate]:
+    """The covariates' coding, learned from the units that the other roles can use."""
+    texts, weights = spec.roles.get("covariates", ()), None
+    if not set(texts) <= set(table.columns):  # only a formula's terms learn from the values
+        roles, found = read_roles(table, spec)
+        repeats = table[REPEATS].to_numpy() if REPEATS in table.columns else 1
+        weights = np.where(np.any([p.rows for p in found], axis=0), 0.0, roles.get("frequency", 1) * repeats)
+    return learn_covariates(table, texts, spec.settings.categorical, weights)
 
 
 def observe(

@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import msgspec
 import polars as pl
 
-from ebpipe.analysis.covariates import Covariate
+from ebpipe.analysis.covariates import Covariate, columns_read
+from ebpipe.analysis.formulas import find_column
 from ebpipe.analysis.observations import observe, require_sound
 from ebpipe.analysis.outputs import attach, observation_columns, output_frame
 from ebpipe.analysis.spec import Spec
@@ -38,10 +40,11 @@ class Scorer:
         roles = self.spec.data_roles
         if "frequency" in roles and roles["frequency"][0].casefold() not in map(str.casefold, table.columns):
             del roles["frequency"]
+        roles.pop("covariates", None)  # what was a column stays one, and a term too, whatever this table has
         spec = replace(self.spec, roles=roles).matched(table.columns)
-        spelling = dict(zip(roles.get("covariates", ()), spec.roles.get("covariates", ()), strict=True))
-        observed = table.with_columns(table[found].alias(name) for name, found in spelling.items())
-        observations = observe(observed, spec, self.covariates, list(self.models))
+        behind = tuple(find_column(name, table.columns) for name in columns_read(self.covariates))
+        spec = replace(spec, covariate_columns=behind)
+        observations = observe(table, spec, self.covariates, list(self.models))
         require_sound(observations, table, spec)
         if self.pooled and (unseen := [label for label in observations.labels if label not in self.models]):
             log.warning("The pooled prior scored segments that the fit never saw: %s.", reprlib.repr(unseen))
@@ -54,7 +57,7 @@ class Scorer:
         stored = {
             "method": self.spec.method.name,
             "arguments": self.spec.arguments,
-            "covariates": [vars(covariate) for covariate in self.covariates],
+            "covariates": msgspec.to_builtins(self.covariates),
             "text_labels": self.text_labels,
         }
         return json.dumps(stored | described(self.models, self.pooled), default=lambda array: array.tolist())
@@ -62,6 +65,6 @@ class Scorer:
     @classmethod
     def from_json(cls, text: str) -> Self:
         stored = json.loads(text)
-        covariates = [Covariate(**covariate) for covariate in stored["covariates"]]
+        covariates = msgspec.convert(stored["covariates"], list[Covariate])
         spec = Spec.parse(stored["method"], stored["arguments"])
         return cls(spec, covariates, *restored(stored), stored["text_labels"])

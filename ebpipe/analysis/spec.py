@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal, Self, get_type_hints
@@ -9,6 +10,7 @@ from typing import Any, Literal, Self, get_type_hints
 import msgspec
 import numpy as np
 
+from ebpipe.analysis.formulas import categories_in, expand, find_column
 from ebpipe.catalog import LABEL_ROLES, LIST_ROLES, METHODS, ROLES, Method
 from ebpipe.core.arrays import Array
 from ebpipe.core.checks import whole_number
@@ -39,6 +41,7 @@ class Spec:
     method: Method
     roles: Mapping[str, tuple[str, ...]]
     options: Mapping[str, Any]  # as given, settings among them
+    covariate_columns: tuple[str, ...] = ()  # those behind the covariates' terms, once a table is matched
 
     @classmethod
     def parse(cls, method: str | None, arguments: Mapping[str, Any]) -> Self:
@@ -76,7 +79,8 @@ class Spec:
     @property
     def data_roles(self) -> dict[str, tuple[str, ...]]:
         """The roles whose columns the fit reads."""
-        return {r: names for r, names in self.roles.items() if r != "id" and not r.startswith("later_")}
+        roles = {r: names for r, names in self.roles.items() if r != "id" and not r.startswith("later_")}
+        return roles | {"covariates": self.covariate_columns} if self.covariate_columns else roles
 
     @property
     def data_columns(self) -> list[str]:
@@ -86,7 +90,8 @@ class Spec:
     def label_columns(self) -> list[str]:
         """The columns whose spelling matters: 1.10 is not 1.1."""
         named = (name for role in LABEL_ROLES for name in self.roles.get(role, ()))
-        return list(dict.fromkeys([*named, *self.settings.categorical]))
+        coded = (name for text in self.roles.get("covariates", ()) for name in categories_in(text))
+        return list(dict.fromkeys([*named, *coded, *self.settings.categorical]))
 
     @property
     def number_columns(self) -> dict[str, str]:
@@ -101,8 +106,22 @@ class Spec:
 
     def matched(self, columns: Sequence[str]) -> Self:
         """The same, with each column named as the table spells it."""
-        roles = {role: tuple(_match(name, columns) for name in names) for role, names in self.roles.items()}
-        return replace(self, roles=roles)
+        roles = {
+            role: tuple(
+                (_match_covariate if role == "covariates" else find_column)(n, columns) for n in names
+            )
+            for role, names in self.roles.items()
+        }
+        behind = (name for text in roles.get("covariates", ()) for name in _columns_behind(text, columns))
+        return replace(self, roles=roles, covariate_columns=tuple(dict.fromkeys(behind)))
+
+    def named_columns(self, columns: Sequence[str]) -> list[str]:
+        """Every name that a role gives, and those of `columns` that a covariate's term reads."""
+        named = [name for names in self.roles.values() for name in names]
+        for text in self.roles.get("covariates", ()):
+            with suppress(InputError):  # the fit will say what is wrong with it
+                named += _columns_behind(text, columns)
+        return named
 
 
 @cache
@@ -186,10 +205,11 @@ def _check_settings(settings: Settings) -> None:
         check_loss(settings.loss)
 
 
-def _match(name: str, columns: Sequence[str]) -> str:
-    if name in columns:
-        return name
-    alike = [column for column in columns if column.strip().casefold() == name.strip().casefold()]
-    if len(alike) != 1:
-        raise unknown("column", name, columns)
-    return alike[0]
+def _match_covariate(text: str, columns: Sequence[str]) -> str:
+    with suppress(InputError):
+        return find_column(text, columns)
+    return text
+
+
+def _columns_behind(text: str, columns: Sequence[str]) -> list[str]:
+    return [name for term in expand(text, columns) for factor in term for name in factor.columns]
