@@ -7,7 +7,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +41,17 @@ def measurements(rng, rows=1200, effects=lambda rng, n: rng.normal(0.5, 1, n)):
 
 def sparse_effects(rng, n):
     return rng.normal(0, 8, n) * (rng.random(n) < 0.002)
+
+
+def heavy_tails(rng, n):
+    return rng.standard_t(1.5, n) * (rng.random(n) < 0.3)
+
+
+def skewed_rates(rng):
+    """A third are 0, and the rest are log-normal, and lower where the exposure is great."""
+    size = rng.lognormal(2, 1.5, n := wobbling(rng, 1200))
+    theta = rng.lognormal(0, 1.5, n) * size**-0.3 * (rng.random(n) < 2 / 3)
+    return pl.DataFrame({"x": rng.poisson(theta * size), "size": size})
 
 
 def segments(rng):
@@ -99,6 +110,14 @@ KINDS = {
     "100 segments": Kind("gamma_poisson", RATES | {"by": "group"}, small_segments),
     "covariates": Kind("gamma_poisson", RATES | {"covariates": ["age", "group"]}, covariates),
     "frequency table": Kind("gamma_poisson", {"count": "x", "frequency": "units"}, frequencies),
+}
+KINDS |= {
+    f"auto: {name}": replace(kind, method="auto") for name, kind in KINDS.items() if name != "free prior"
+}
+KINDS |= {
+    "auto: heavy tails": Kind("auto", MEASUREMENTS, lambda rng: measurements(rng, effects=heavy_tails)),
+    "auto: no effects": Kind("auto", MEASUREMENTS, lambda rng: measurements(rng, effects=lambda rng, n: 0)),
+    "auto: skewed rates": Kind("auto", RATES, skewed_rates),
 }
 
 BREAKS = {

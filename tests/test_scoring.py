@@ -42,7 +42,7 @@ MIXTURES = {
     "auto_plugin": ("auto", "binomial", {"intervals": "plugin"}),
     "atoms": ("npmle", "binomial", EVERYTHING),
     "spline": ("g_model", "poisson", {"intervals": "plugin"}),
-    "per_se": ("ash", "normal", {"slab": "normal", "se_power": 0.5, "by": "segment"}),
+    "per_se": ("ash", "normal", {"components": "normal", "se_power": 0.5, "by": "segment"}),
     "hyperprior": ("hierarchical", "poisson", {"by": "segment"}),
 }
 BOUNDARIES = {
@@ -99,7 +99,8 @@ def new_rows():
 @pytest.fixture(scope="module")
 def results():
     table = simulated(0, 300, ["north", "é/è / a\\", None], ["van", "car"])
-    found = {"slabs": ebpipe.fit(table, "ash", **EFFECTS, slab="uniform", intervals="plugin")}
+    found = {"slabs": ebpipe.fit(table, "ash", **EFFECTS, components="uniform", intervals="plugin")}
+    found["formula"] = ebpipe.fit(table, "normal", **EFFECTS, covariates=["log(years)"])
     for name, (method, kind, arguments) in MIXTURES.items():
         found[name] = ebpipe.fit(table, method, **METHODS[kind][1], **arguments)
     for kind, (method, roles) in METHODS.items():
@@ -201,6 +202,7 @@ def test_the_closed_form(connection, results):
     [
         ("score_poisson('nothing', null, 1, 1)", "No analysis named nothing"),
         ("score_normal('slabs', null, 1, 1)", "not conjugate"),
+        ("score_normal('formula', null, 1, 1, covariates := {years: 2})", r"term log\(years\), which SQL"),
         ("score_normal('poisson_whole', null, 1, 1)", "fitted to poisson data"),
         ("score_poisson('poisson_covariates', null, 1, 1)", "depends on age"),
         ("score_poisson('poisson_covariates', null, 1, 1, covariates := {age: 1})", "depends on model"),

@@ -5,12 +5,15 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable
 
+import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 
 from ebpipe.cli.console import aligned, say, say_excerpt
 from ebpipe.pipeline.outcome import Outcome, Run
+from ebpipe.report import misfits
 from ebpipe.validation.bridge import HOW_TO_GET_R, r_available
 from ebpipe.warehouse.quoting import identifier, literal
+from ebpipe.warehouse.stored import stored_view
 
 SHOWN = 24
 VERDICTS = {"fail": "FAILED", "r_failed": "failed in R", "not_run": "not run"}
@@ -117,11 +120,16 @@ def warnings(connection: Connection, name: str, *, notes: bool = True) -> list[s
     ((total, set_aside),) = connection.execute(f"select n_rows, set_aside from analyses {this}").fetchall()
     lines = [f"{n:,} of {total:,} rows set aside: {reason}." for reason, n in json.loads(set_aside).items()]
     lines += _table_notes(connection, name)
-    remarks = connection.execute(
-        f"select status, note, count(*), min(segment) from fits {this} and note is not null "
-        "group by status, note order by status = 'ok', count(*) desc limit 5"
-    ).fetchall()
-    for status, note, n, segment in remarks:
+    diagnostics = stored_view(connection, "diagnostics", name)
+    lines += misfits.advice(diagnostics)
+    remarks = (
+        misfits.without_advice(stored_view(connection, "fits", name), diagnostics)
+        .drop_nulls("note")
+        .group_by("status", "note", maintain_order=True)
+        .agg(pl.len(), pl.col("segment").min())
+        .sort(pl.col("status") != "ok", "len", descending=True, maintain_order=True)
+    )
+    for status, note, n, segment in remarks.head(5).rows():
         where = f"{n:,} segments" if n > 1 else "" if segment == "all" else f"segment {segment}"
         label = ", ".join(filter(None, [where, "" if status == "ok" else status.replace("_", " ")]))
         if notes or status != "ok":
@@ -134,7 +142,14 @@ def _remarks(connection: Connection, outcome: Outcome) -> list[str]:
         return [str(outcome.message)]
     if outcome.kind == "published":
         return [*filter(None, [outcome.message]), *warnings(connection, outcome.name, notes=False)]
-    return _table_notes(connection, outcome.name) if outcome.kind == "unchanged" else []
+    if outcome.kind == "unchanged":
+        return _table_notes(connection, outcome.name) + advice(connection, outcome.name)
+    return []
+
+
+def advice(connection: Connection, name: str) -> list[str]:
+    """On the published fit, if it is a misfit."""
+    return misfits.advice(stored_view(connection, "diagnostics", name))
 
 
 def _table_notes(connection: Connection, name: str) -> list[str]:

@@ -23,6 +23,8 @@ def serve(arguments: Namespace) -> None:
 
 
 def status(arguments: Namespace) -> None:
+    from ebpipe.cli.summary import advice
+
     with reading(Warehouse(arguments.warehouse)) as connection:
         rows = connection.execute(
             "select analysis, method, n_rows, outcome, epoch(now()) - epoch(last_run_at), "
@@ -30,6 +32,7 @@ def status(arguments: Namespace) -> None:
             "left_project from main.status"
         ).fetchall()
         unfinished = unfinished_run(connection)
+        advised = {name: advice(connection, name) for name, *_ in rows}
     header = ["analysis", "method", "rows", "last run", "outcome", "published fit", "checks against R"]
     table = [
         [name, method, n_rows, _age(ran), outcome, _age(fitted), _checks(*counts)]
@@ -43,6 +46,8 @@ def status(arguments: Namespace) -> None:
             say(f"{name}: It is no longer in its project. `ebpipe drop` retires it.")
         elif message:
             say(f"{name}: {message}")
+        for line in advised[name]:
+            say(f"{name}: {line}")
 
 
 def export(arguments: Namespace) -> None:

@@ -64,8 +64,11 @@ class Planner:
 
     def _require_roles(self, name: str, source: Table) -> None:
         """Stacked with the others, such a file's rows would all be set aside, with no word on why."""
+        if not source.lacking:
+            return
         analysis = self.project.analyses[name]
-        columns = {column.strip().casefold() for names in analysis.spec.roles.values() for column in names}
+        named = analysis.spec.named_columns(source.scan(self.warehouse).collect_schema().names())
+        columns = {column.strip().casefold() for column in named}
         needed = columns_behind(analysis.query, columns) if analysis.query else columns
         for column in sorted(needed & source.lacking.keys()):
             raise InputError(f"'{source.lacking[column]}' has no column '{column}', which other files have.")

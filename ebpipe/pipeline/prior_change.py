@@ -10,10 +10,11 @@ below the line keeps any one unit from adding more than 4 log 2, so no lone outl
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
+from scipy import special
 
 from ebpipe.analysis.covariates import encode
 from ebpipe.analysis.result import Result
@@ -24,7 +25,7 @@ from ebpipe.core.families import Atoms
 from ebpipe.core.likelihoods import Likelihood, likelihood_of
 from ebpipe.core.links import IDENTITY, Link
 from ebpipe.core.mixture import Mixture, log_marginal
-from ebpipe.core.model import Model
+from ebpipe.core.model import Model, Shape
 from ebpipe.core.quantiles import quantiles
 
 SPREADS = 2  # a move takes the mean out of the old prior's central 95%
@@ -39,25 +40,44 @@ def _spread(link: Link, mean: Array, sd: Array) -> Array:
     return sd if link is IDENTITY else np.sqrt(np.log1p(np.nan_to_num(sd / link.slope(mean)) ** 2))
 
 
+def _bulks(scorer: Scorer, units: float) -> Callable[[Model], Model]:
+    """Each model as its mean and sd are to be taken.
+
+    A posterior mean of the prior has tails that come from the hyperprior alone, and can set its moments. They are
+    cut at the furthest that so many units could show, the quantiles 1 / units from each end.
+    """
+    z = special.ndtri(1 / max(units, 4)) * np.linspace(1, -1, len(LEVELS))
+    weights = np.diff(special.ndtr((z[1:] + z[:-1]) / 2), prepend=0, append=1)
+
+    @cache
+    def cut(shape: Shape) -> Shape:
+        points = quantiles(shape.prior, special.ndtr(z).tolist())
+        return replace(shape, prior=Mixture.of(Atoms, weights, at=points))
+
+    return lambda model: replace(model, shape=cut(model.shape)) if scorer.spec.method.is_bayesian else model
+
+
 @dataclass(frozen=True)
 class Applied:
     """A model's prior for each of some rows."""
 
     model: Model
+    bulk: Model
     terms: Columns
     data: Likelihood
     frequency: Array
     link: Link
 
-    def prior(self, rows: slice) -> Mixture:
-        return self.model.for_rows(self.data.take(rows), {t: v[rows] for t, v in self.terms.items()})
+    def prior(self, rows: slice, model: Model | None = None) -> Mixture:
+        terms = {term: values[rows] for term, values in self.terms.items()}
+        return (model or self.model).for_rows(self.data.take(rows), terms)
 
     @cached_property
     def by_row(self) -> Columns:
         """θ's mean and sd, and the location and scale on the link's scale."""
 
         def block(rows: slice) -> Columns:
-            prior = self.prior(rows)
+            prior = self.prior(rows, self.bulk)
             mean, sd = prior.mean, prior.sd
             found = {
                 "mean": mean,
@@ -67,7 +87,7 @@ class Applied:
             }
             return {name: np.broadcast_to(values, rows.stop - rows.start) for name, values in found.items()}
 
-        return map_blocks(block, len(self.data), self.model.prior.size)
+        return map_blocks(block, len(self.data), self.bulk.shape.prior.size)
 
     def average(self, values: Array) -> float:
         return float(np.average(values, weights=self.frequency))
@@ -122,7 +142,7 @@ class Comparison:
 
     def _with_old_spread(self) -> Callable[[slice], Mixture]:
         """The old prior at the new one's location, so that a drift is not taken for a loss of spread."""
-        link, centre = self.old.link, self.old.model.prior
+        link, centre = self.old.link, self.old.bulk.prior
         points = np.array(quantiles(centre, LEVELS))
         shape = (link.of(points) - link.of(points.mean())) / _spread(link, centre.mean, centre.sd)
         location, scale = self.new.by_row["location"], self.old.by_row["scale"]
@@ -149,6 +169,7 @@ def prior_change(earlier: Scorer, earlier_units: Mapping[str, int], result: Resu
     link = data.link
     old_terms, is_covered = _earlier_terms(earlier, result)
     is_covered &= frequency > 0
+    old_bulk, new_bulk = _bulks(earlier, sum(earlier_units.values())), _bulks(tonight, frequency.sum())
 
     def compare(old: Model | None, new: Model | None, span: slice, old_units: float) -> Comparison | None:
         rows = (span.start or 0) + np.flatnonzero(is_covered[span])
@@ -156,8 +177,11 @@ def prior_change(earlier: Scorer, earlier_units: Mapping[str, int], result: Resu
             return None
         part = (data.take(rows), frequency[rows], link)
         before, after = (
-            Applied(model, {term: values[rows] for term, values in terms.items()}, *part)
-            for model, terms in ((old, old_terms), (new, segments.covariates))
+            Applied(model, bulk, {term: values[rows] for term, values in terms.items()}, *part)
+            for model, bulk, terms in (
+                (old, old_bulk(old), old_terms),
+                (new, new_bulk(new), segments.covariates),
+            )
         )
         return Comparison(before, after, old_units)
 
@@ -183,9 +207,7 @@ def prior_change(earlier: Scorer, earlier_units: Mapping[str, int], result: Resu
 def _earlier_terms(earlier: Scorer, result: Result) -> tuple[Columns, Array]:
     """Tonight's covariates as the earlier fit coded them, and the rows whose categories it knows."""
     observed, position = result.observed, result.observations.position
-    pairs = zip(earlier.covariates, result.covariates, strict=True)
-    spelled = observed.with_columns(observed[new.column].alias(old.column) for old, new in pairs)
-    terms, problems = encode(spelled, earlier.covariates)
+    terms, problems = encode(observed, earlier.covariates)
     is_covered = np.ones(len(observed), bool)
     for problem in problems:
         is_covered &= ~problem.rows

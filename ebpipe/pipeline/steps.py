@@ -8,8 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from ebpipe.analysis.covariates import learn_covariates
-from ebpipe.analysis.observations import observe, require_sound
+from ebpipe.analysis.observations import covariates_of, observe, require_sound
 from ebpipe.analysis.result import Result
 from ebpipe.core.errors import InputError
 from ebpipe.pipeline import analyse
@@ -79,7 +78,6 @@ def _reasons_without_a_fit(steps: Steps, job: Job, observed: pl.DataFrame) -> li
     if not job.analysis.expect:
         return []
     spec = job.spec
-    covariates = learn_covariates(observed, spec.roles.get("covariates", ()), spec.settings.categorical)
-    observations = observe(observed, spec, covariates)
+    observations = observe(observed, spec, covariates_of(observed, spec))
     require_sound(observations, observed, spec)
     return steps.gate(job, observations, None)

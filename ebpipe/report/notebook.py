@@ -26,6 +26,7 @@ def to_html(result: "Result") -> str:
 
 def study_of(result: "Result") -> Study:
     """With no backtest, which would fit again: showing a result should be quick."""
+    fits = zip(result.observations.labels, result.segment_fits, strict=True)
     return Study(
         result.spec.method.name,
         result.spec,
@@ -35,4 +36,6 @@ def study_of(result: "Result") -> Study:
         result.curves,
         result.rows.lazy(),
         result.observations.set_aside,
+        result.diagnostics,
+        {label: fit.model for label, fit in fits if fit.model},
     )

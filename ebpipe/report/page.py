@@ -12,6 +12,7 @@ import msgspec
 import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 
+from ebpipe.analysis.scoring import Scorer
 from ebpipe.analysis.spec import Spec
 from ebpipe.core.errors import InputError, require
 from ebpipe.report import attention
@@ -118,7 +119,7 @@ def _study(connection: Connection, warehouse: Warehouse, row: dict[str, Any]) ->
     name = row["analysis"]
     views = {
         view: stored_view(connection, view, name)
-        for view in ("fits", "parameters", "priors", "backtests", "validations")
+        for view in ("fits", "parameters", "priors", "diagnostics", "scorers", "backtests", "validations")
     }
     segment = largest_segment(views["fits"])
     history = pl.DataFrame(
@@ -131,15 +132,19 @@ def _study(connection: Connection, warehouse: Warehouse, row: dict[str, Any]) ->
     curves = stored_rows(connection, warehouse, name, "curves")
     shown = curves.filter(segment=segment).collect().group_by("curve") if curves.collect_schema() else ()
     rows = stored_rows(connection, warehouse, name)
+    scorer = next(map(Scorer.from_json, views["scorers"]["model"]), None)
     return Study(
         name,
-        Spec.parse(row["method"], json.loads(row["arguments"])),
+        # In format 1, `auto` stood for the method that it chose, which the scorer names.
+        scorer.spec if scorer else Spec.parse(row["method"], json.loads(row["arguments"])),
         views["fits"],
         views["parameters"],
         views["priors"],
         {str(curve): part for (curve,), part in shown},
         rows,
         json.loads(row["set_aside"]),
+        views["diagnostics"],
+        scorer.models if scorer else {},
         views["backtests"],
         views["validations"],
         history,

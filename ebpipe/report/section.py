@@ -8,11 +8,12 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ebpipe.report import words
+from ebpipe.report import misfits, words
 from ebpipe.report.study import Study
 from ebpipe.report.words import Verdict
 
 MOST_PARAMETERS, MOST_COMPARISONS = 40, 80
+TEST_COLUMNS = ["segment", "test", "statistic", "p_value", "passed"]
 STATUSES = {  # the worst first
     "fail": Verdict("bad", "Failed"),
     "r_failed": Verdict("warn", "Failed in R"),
@@ -50,6 +51,7 @@ class Section:
     parameters: list[tuple[str, str, str]]
     comparisons: list[dict[str, Any]]
     settings: list[tuple[str, str]]
+    tests: list[tuple[str, str, str, str, bool]]  # segment, test, statistic, p-value, passed
 
 
 def describe(study: Study) -> Section:
@@ -65,13 +67,17 @@ def describe(study: Study) -> Section:
         helped=words.helped(study.backtest),
         agreement=words.agreement(study.validations),
         concerns=words.concerns(study),
-        notes=words.remarks(fits.filter(status="ok"), len(fits)),
+        notes=words.remarks(misfits.without_advice(fits, study.diagnostics).filter(status="ok"), len(fits)),
         pictures=_pictures(study),
         parameters=[
             (name, words.number(p.value, 4), words.number(p.se, 2)) for name, p in study.numbers.items()
         ][:MOST_PARAMETERS],
         comparisons=comparisons(study.validations),
         settings=[(name, _setting(value)) for name, value in study.spec.arguments.items()],
+        tests=[
+            (words.short(segment, 60), test, words.number(statistic), words.number(p_value, 2), passed)
+            for segment, test, statistic, p_value, passed in study.diagnostics[TEST_COLUMNS].rows()
+        ],
     )
 
 

@@ -10,7 +10,9 @@ import polars as pl
 from ebpipe.analysis.labels import as_label, segment_index
 from ebpipe.analysis.spec import Spec
 from ebpipe.core.fit import Parameter
+from ebpipe.core.likelihoods import Likelihood
 from ebpipe.core.mixture import Mixture
+from ebpipe.core.model import Model
 from ebpipe.core.stored import FAMILIES
 from ebpipe.files.numbers import as_number
 
@@ -31,6 +33,8 @@ class Study:
     curves: Mapping[str, pl.DataFrame]
     rows: pl.LazyFrame
     set_aside: Mapping[str, int]
+    diagnostics: pl.DataFrame
+    models: Mapping[str, Model]  # by segment
     backtest: pl.DataFrame = field(default_factory=pl.DataFrame)
     validations: pl.DataFrame = field(default_factory=pl.DataFrame)
     history: pl.DataFrame = field(default_factory=pl.DataFrame)  # `parameters` of each published run
@@ -121,10 +125,20 @@ class Study:
 
     @property
     def shared_prior(self) -> Mixture | None:
-        """The same, if every row was drawn from it as it stands, and there are rows to show."""
+        """The same, if nothing but a trend in precision tells the rows' priors apart, and there are rows to show."""
         varies = "covariates" in self.spec.roles or self.options.get("se_power")
         truncated = self.options.get("zero_truncated") or self.options.get("max_count")
         return None if varies or truncated or not len(self.sample) else self.mixture
+
+    @property
+    def has_trend(self) -> bool:
+        model = self.models.get(self.segment)
+        return bool(model and model.predictor and model.predictor.trend)
+
+    def prior_of(self, data: Likelihood) -> Mixture:
+        """The shared prior, at the precision of each of these rows."""
+        assert self.shared_prior
+        return self.models[self.segment].for_rows(data) if self.has_trend else self.shared_prior
 
     @cached_property
     def sample(self) -> pl.DataFrame:

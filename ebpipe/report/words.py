@@ -7,6 +7,7 @@ from typing import Literal
 
 import polars as pl
 
+from ebpipe.report import misfits
 from ebpipe.report.study import Study
 
 Tone = Literal["good", "warn", "bad", "none"]
@@ -85,7 +86,7 @@ def finding(study: Study) -> str:
     if len(study.fits) == 1:
         return said
     return (
-        f"Each of {len(study.fits):,} segments has its own fit. "
+        f"There are {len(study.fits):,} segments. "
         f"In the largest, “{short(study.segment, 60)}”, {said[0].lower()}{said[1:]}"
     )
 
@@ -160,7 +161,7 @@ def _population(study: Study) -> str | None:
     among = f"Across {count(study.units, 'unit')}"
     if study.options.get("zero_truncated"):
         among += " and those that went unseen"
-    where = " at the baseline of the covariates" * ("covariates" in study.spec.roles)
+    where = " for a typical unit" * ("covariates" in study.spec.roles or study.has_trend)
     mean = 0 if spread and abs(mean) < spread / 500 else mean
     said = f"{among}, the average true {quantity(study)}{where} is {_theta(study, mean)}"
     if spread:
@@ -238,7 +239,9 @@ def agreement(validations: pl.DataFrame) -> Verdict:
 def concerns(study: Study) -> list[str]:
     """What needs attention: rows set aside, fits that are not plainly sound, and checks that are missing."""
     found = [f"{count(n, 'row')} set aside: {reason}." for reason, n in study.set_aside.items()]
-    found += remarks(study.fits.filter(pl.col("status") != "ok"), len(study.fits))
+    found += misfits.advice(study.diagnostics)
+    fits = misfits.without_advice(study.fits, study.diagnostics)
+    found += remarks(fits.filter(pl.col("status") != "ok"), len(fits))
     if len(checks := study.validations):
         for note in checks.filter(status="r_failed")["note"].unique(maintain_order=True)[:MOST_NOTES]:
             found.append(f"R could not finish a check: {short(without_folders(note or ''), 300)}")

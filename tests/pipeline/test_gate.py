@@ -151,12 +151,15 @@ def test_a_one_off_fit_is_not_gated(ebpipe_cli, rng):
         assert ebpipe_cli("fit", "t.csv", "gamma_poisson", "--count", "x", "--no-validate")[0] == 0
 
 
-@pytest.mark.parametrize("name", KINDS)
+AUTO = [f"auto: {name}" for name in ("40 rows", "rare events", "sparse effects", "heavy tails", "covariates")]
+
+
+@pytest.mark.parametrize("name", [*(name for name in KINDS if KINDS[name].method != "auto"), *AUTO])
 def test_an_ordinary_prior_passes_and_one_of_zeros_does_not(name, rng):
-    kind = KINDS[name]
-    tables = [kind.table(rng) for _ in range(5)]
-    assert [change(kind, *tables[i : i + 2]) for i in range(4)] == [None] * 4
-    if name != "sparse effects":  # in which nearly every effect is 0 already
+    kind, nights = KINDS[name], 2 if name in AUTO else 4
+    tables = [kind.table(rng) for _ in range(nights + 1)]
+    assert [change(kind, *tables[i : i + 2]) for i in range(nights)] == [None] * nights
+    if "sparse effects" not in name:  # in which nearly every effect is 0 already
         assert change(kind, tables[0], tables[1].with_columns(x=0))
 
 

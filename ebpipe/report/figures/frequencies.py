@@ -5,7 +5,7 @@ import polars as pl
 from matplotlib.axes import Axes
 
 from ebpipe.core.arrays import Array
-from ebpipe.core.families import Atoms
+from ebpipe.core.families import Atoms, Normals
 from ebpipe.core.likelihoods import likelihood_of
 from ebpipe.core.mixture import log_marginal
 from ebpipe.report.drawing import BLUE, PALE, chart, finish, log_scale, whole_numbers
@@ -32,13 +32,12 @@ def _follows_from_prior(study: Study) -> bool:
         return False
     if study.spec.is_counts:
         return bool(study.sample[study.outcome].quantile(0.8) <= MOST_COUNTS)  # type: ignore[operator]
-    return "df" not in study.spec.roles or isinstance(study.shared_prior.components, Atoms)
+    return "df" not in study.spec.roles or isinstance(study.shared_prior.components, Atoms | Normals)
 
 
 def _from_prior(study: Study) -> pl.DataFrame:
     """The prior's marginal distribution, averaged over the rows' exposures, trials or standard errors."""
-    sample, prior = study.sample, study.shared_prior
-    assert prior
+    sample = study.sample
     seen, units = sample[study.outcome].to_numpy(), sample["units"].to_numpy()
     units = units * study.units / units.sum()
     sizes = sample.group_by(study.precision or pl.lit(1)).agg(pl.col("units").sum()).sort(pl.all())
@@ -58,7 +57,8 @@ def _from_prior(study: Study) -> pl.DataFrame:
     cells[study.outcome] = np.tile(x, len(sizes))
     possible = cells[study.outcome] <= cells.get("trials", np.inf)
     density = np.zeros(len(possible))
-    density[possible] = np.exp(log_marginal(prior, likelihood_of({r: v[possible] for r, v in cells.items()})))
+    data = likelihood_of({role: values[possible] for role, values in cells.items()})
+    density[possible] = np.exp(log_marginal(study.prior_of(data), data))
     fitted = study.units * np.diff(edges) * (weights @ density.reshape(len(sizes), -1))
     observed = np.histogram(seen, edges, weights=units)[0]
     return pl.DataFrame(

@@ -26,6 +26,8 @@ def prior(study: Study, axes: Axes) -> str:
         caption += " Each row's covariates move this prior."
     if study.options.get("se_power"):
         caption += " Each row's standard error rescales this prior."
+    if study.has_trend:
+        caption += " It is drawn at typical precision, and may differ for units with more or less data."
     if len(curve := study.curve("prior", "theta", "g")) > 2:
         return caption + _on_grid(study, curve, axes)
     fitted = study.mixture

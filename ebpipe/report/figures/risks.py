@@ -51,12 +51,12 @@ def _typical_unit(study: Study) -> tuple[Experiment, Array, str] | None:
 
 @chart("Risk curves", when=_typical_unit)
 def risk_curves(study: Study, axes: Axes) -> str:
-    unit, prior = _typical_unit(study), study.shared_prior
-    assert unit and prior
+    unit = _typical_unit(study)
+    assert unit
     experiment, theta, who = unit
 
     def posterior_mean(data: Likelihood) -> Array:
-        mean = update(prior, data).mean
+        mean = update(study.prior_of(data), data).mean
         return np.where(np.isnan(mean), data.raw, mean)  # where the prior rules the outcome out
 
     raw, shrunk = (np.sqrt(risk(rule, experiment, theta)) for rule in (lambda data: data.raw, posterior_mean))
