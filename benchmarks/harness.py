@@ -9,6 +9,9 @@ import subprocess
 import time
 from dataclasses import dataclass
 
+import polars as pl
+
+from benchmarks.calls import time_python as time_python
 from ebpipe.validation.bridge import R
 
 # Validation holds R to one BLAS thread. As a peer it gets them all.
@@ -37,20 +40,18 @@ class Timing:
         return f"| {' | '.join(cells)} |"
 
 
-def time_python(function, repeats=5, patience=3.0):
-    """The best time of a few calls, and the last value. A slow function is called less often."""
-    times = []
-    while len(times) < repeats and (len(times) < 2 or sum(times) < patience):
-        started = time.perf_counter()
-        value = function()
-        times.append(time.perf_counter() - started)
-        if times[-1] > 3 * patience:
-            break
-    return min(times), value
+def frequencies(roles, tabulated):
+    """The roles' arrays, as they are or as a frequency table; and the words for which."""
+    table = pl.DataFrame(roles)
+    if not tabulated:
+        return roles, f"{len(table):,} rows, the peer's default call"
+    table, n = table.group_by(table.columns).len("frequency").sort(table.columns), len(table)
+    words = f"{n:,} units, both given a frequency table of {len(table):,} rows"
+    return {column.name: column.cast(float).to_numpy() for column in table}, words
 
 
 def time_r(code, packages=(), **variables):
-    """The same for R code, timed inside R with its packages loaded and its data already there."""
+    """The best time of R code, and its value. It is timed inside R, with its packages and data loaded."""
     timed = """
         for (package in .packages) loadNamespace(package)
         .times <- c()

@@ -52,8 +52,8 @@ def sales():
         for row in stan.to_dicts()
     )
     pace = stan.filter(study="each day").select(pl.min("n_eff") / pl.first("seconds")).item()
-    note = f"Stan: {pace:.1f} effective draws a second, scaled to {DRAWS:,}"
-    return Timing(job, seconds, "1,000x", "rstan", DRAWS / pace, agrees, note)
+    note = f"Stan's time is extrapolated to {DRAWS:,} effective draws, from {pace:.1f} a second"
+    return Timing(job, seconds, "1,000x", "rstan, extrapolated", DRAWS / pace, agrees, note)
 
 
 def rankings():

@@ -1,6 +1,6 @@
 """Every method through Python, the command line and the flow, on data that nothing was tuned to.
 
-Usage: python -m benchmarks.interfaces [ROWS ...]   Prints a Markdown table of seconds.
+Usage: python -m benchmarks.interfaces [ROWS ...] [METHOD ...]   Prints a Markdown table of seconds.
 
 Python is `ebpipe.fit(...).rows`, warm. The command is a whole `ebpipe fit --no-validate` process on a Parquet
 file. The flow is what the analysis takes within `ebpipe run`, with its check against R.
@@ -8,70 +8,26 @@ file. The flow is what the analysis takes within `ebpipe run`, with its check ag
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import duckdb
-import numpy as np
-import polars as pl
 
-import ebpipe
+from benchmarks.calls import OPTIONS, ROLES, fitted_rows, simulate
 from benchmarks.harness import time_process, time_python
 
-COUNTS = {"count": "count"}
-EFFECTS = {"estimate": "estimate", "se": "se"}
-ROLES = {
-    "robbins": COUNTS,
-    "gamma_poisson": COUNTS | {"exposure": "exposure"},
-    "hierarchical": COUNTS | {"exposure": "exposure"},
-    "beta_binomial": {"successes": "successes", "trials": "trials"},
-    "james_stein": {"z": "z"},
-    "normal": EFFECTS,
-    "tweedie": {"z": "z"},
-    "g_model": EFFECTS,
-    "npmle": EFFECTS,
-    "ash": EFFECTS,
-    "species": COUNTS,
-    "p_adjust": {"z": "z"},
-    "q_value": {"z": "z"},
-    "local_fdr": {"z": "z"},
-    "bayes": COUNTS | {"exposure": "exposure"},
-    "auto": EFFECTS,
-}
 GIVEN_PRIOR = "{ shape = 2, rate = 1 }"
 
 
-def simulate(n):
-    """Skewed effects with log-normal errors, log-normal rates, and two-humped proportions."""
-    rng = np.random.default_rng(2027)
-    se = rng.lognormal(-1, 0.6, n)
-    effect = (rng.gamma(2, 0.7, n) - 0.5) * (rng.random(n) < 0.15)
-    exposure = rng.integers(1, 731, n) / 365
-    trials = rng.geometric(0.02, n)
-    share = np.where(rng.random(n) < 0.7, rng.beta(2, 20, n), rng.beta(9, 6, n))
-    return pl.DataFrame(
-        {
-            "count": rng.poisson(rng.lognormal(0, 1, n) * exposure),
-            "exposure": exposure,
-            "successes": rng.binomial(trials, share),
-            "trials": trials,
-            "estimate": rng.normal(effect, se),
-            "se": se,
-            "z": rng.normal(2 * effect, 1),
-        }
-    )
-
-
-def measure(n, folder):
+def measure(n, methods, folder):
     """Seconds by method, through each interface."""
-    table, seconds, config = simulate(n), {}, ""
-    for method, roles in ROLES.items():
-        given = method == "bayes"
-        part = table.select(roles.values())
-        options = {"prior": {"shape": 2, "rate": 1}} if given else {}
-        python, _ = time_python(lambda: ebpipe.fit(part, method, **roles, **options).rows, patience=0.5)  # noqa: B023
+    seconds, config = {}, ""
+    for method in methods:
+        given, table, roles = method in OPTIONS, simulate(method, n), {role: role for role in ROLES[method]}
+        python, _ = time_python(partial(fitted_rows, method, table), patience=0.5)
         path = folder / f"{'-'.join(roles)}.parquet"
-        part.write_parquet(path)
-        flags = [word for role, column in roles.items() for word in (f"--{role}", column)]
+        table.write_parquet(path)
+        flags = [word for role in roles for word in (f"--{role}", role)]
         flags += ["--set", f"prior={GIVEN_PRIOR}"] if given else []
         with tempfile.TemporaryDirectory() as warehouse:
             command, _ = time_process(
@@ -90,11 +46,12 @@ def measure(n, folder):
 
 
 if __name__ == "__main__":
-    sizes = [int(float(size)) for size in sys.argv[1:]] or [100, 100_000, 10_000_000]
+    methods = [word for word in sys.argv[1:] if word in ROLES] or list(ROLES)
+    sizes = [int(float(word)) for word in sys.argv[1:] if word not in ROLES] or [100, 100_000, 10_000_000]
     measured = []
     for size in sizes:
         with tempfile.TemporaryDirectory() as scratch:
-            measured.append(measure(size, Path(scratch)))
+            measured.append(measure(size, methods, Path(scratch)))
     print(
         "| method | "
         + " | ".join(f"{size:,} rows" for size in sizes)
@@ -102,5 +59,5 @@ if __name__ == "__main__":
         + "| --- " * (len(sizes) + 1)
         + "|"
     )
-    for name in ROLES:
+    for name in methods:
         print(f"| `{name}` | " + " | ".join(" / ".join(f"{s:.2g}" for s in m[name]) for m in measured) + " |")

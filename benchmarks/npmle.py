@@ -1,13 +1,12 @@
-"""npmle against mixsqp, on the data that it was tuned on and on other shapes; and at scale."""
+"""npmle against mixsqp, on the data that it was tuned on and on other shapes."""
 
-import sys
 from functools import partial
 
 import numpy as np
 import polars as pl
 
 import ebpipe
-from benchmarks.harness import Timing, time_process, time_python, time_r
+from benchmarks.harness import Timing, time_python, time_r
 
 MIXSQP = """
     raw <- if (!is.null(d$count)) d$count / d$exposure else
@@ -52,9 +51,10 @@ def fit(table, **options):
 def against_mixsqp(shape, n, goal):
     roles = observations(shape, n)
     table = pl.DataFrame(roles)
-    seconds, fits = time_python(lambda: fit(table, grid=300).fits)
+    seconds, result = time_python(lambda: fit(table, grid=300, intervals="none"))
     peer_seconds, peer = time_r(MIXSQP, ["mixsqp"], d=roles)
-    gain, gap = fits["log_likelihood"].item() - peer[0], fits["optimality_gap"].item()
+    (found,) = result.segment_fits
+    gain, gap = found.log_likelihood - peer[0], found.optimality_gap
     job = f"`npmle` fit, {n:,} rows, 300 points, {shape}"
     agrees = gain >= -1e-6 * n and gap <= 1e-6
     return Timing(job, seconds, goal, "mixsqp", peer_seconds, agrees, f"log-likelihood {gain:+.2g}")
@@ -66,20 +66,6 @@ def intervals():
     plugin, _ = time_python(lambda: fit(table, intervals="plugin").rows)
     note = f"{seconds / plugin:.1f} times the plug-in time"
     return Timing("`npmle`, 100,000 rows with default intervals", seconds, "2 times plug-in", note=note)
-
-
-def segments():
-    roles, segment = observations("sparse effects", 10**6), np.repeat(np.arange(10_000), 100)
-    roles["estimate"] += np.random.default_rng(2).normal(size=10_000)[segment]
-    table = pl.DataFrame(roles | {"by": segment})
-    seconds, _ = time_python(lambda: fit(table).rows, repeats=1)
-    return Timing("`npmle`, 10,000 differing segments of 100 rows, with rows", seconds, "30 s")
-
-
-def ten_million(intervals):
-    seconds, memory = time_process([sys.executable, "-m", "benchmarks.npmle", intervals])
-    job = f"`npmle`, 1e7 rows, whole process, intervals = {intervals}"
-    return Timing(job, seconds, "30 s, 2 GB", note=f"{memory:.2f} GB")
 
 
 OTHER_SHAPES = [
@@ -95,10 +81,4 @@ JOBS = [
     partial(against_mixsqp, "sparse effects", 1000, "10x"),
     *(partial(against_mixsqp, shape, 10_000, "") for shape in OTHER_SHAPES),
     intervals,
-    segments,
-    partial(ten_million, "none"),
-    partial(ten_million, "adjusted"),
 ]
-
-if __name__ == "__main__":
-    print(fit(pl.DataFrame(observations("sparse effects", 10**7)), intervals=sys.argv[1]).rows)

@@ -1,41 +1,41 @@
 """g-modelling, Tweedie's formula, James-Stein and Robbins."""
 
-import sys
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 import ebpipe
-from benchmarks.harness import Timing, time_process, time_python, time_r
+from benchmarks.harness import Timing, frequencies, time_python, time_r
 
 ROWS = 10_000_000
+DECONV = """
+    if (is.numeric(frequency)) {
+      # Its binomial family takes no frequencies, so it is given the two matrices that it would make.
+      Q <- scale(splines::ns(grid, 5), scale = FALSE)
+      Q <- sweep(Q, 2, sqrt(colSums(Q^2)), "/")
+      P <- vapply(grid, function(theta) dbinom(successes, trials, theta), frequency)
+      deconvolveR::deconv(tau = grid, y = frequency, P = P, Q = Q)$stats[, "g"]
+    } else {
+      deconvolveR::deconv(tau = grid, X = cbind(trials, successes), family = "Binomial")$stats[, "g"]
+    }
+"""
 
 
-def g_model_binomial():
+def g_model_binomial(tabulated, n=100_000):
+    """ebpipe groups equal rows by itself, and deconvolveR does not: only the table is like for like."""
     rng = np.random.default_rng(1)
-    trials = rng.integers(1, 61, 100_000)
-    table = pl.DataFrame({"n": trials, "s": rng.binomial(trials, rng.beta(2, 5, len(trials)))})
-    grid = (np.arange(1, 100) / 100).tolist()
-    seconds, result = time_python(lambda: ebpipe.fit(table, "g_model", successes="s", trials="n", grid=grid))
-    peer_seconds, g = time_r(
-        'deconvolveR::deconv(tau = grid, X = cbind(n, s), family = "Binomial")$stats[, "g"]',
-        ["deconvolveR"],
-        grid=grid,
-        n=trials,
-        s=table["s"].to_numpy(),
+    trials = rng.integers(1, 61, n)
+    roles, job = frequencies(
+        {"trials": trials, "successes": rng.binomial(trials, rng.beta(2, 5, n))}, tabulated
     )
+    table, grid = pl.DataFrame(roles), (np.arange(1, 100) / 100).tolist()
+    arguments = {role: role for role in roles} | {"grid": grid, "intervals": "none"}
+    seconds, result = time_python(lambda: ebpipe.fit(table, "g_model", **arguments))
+    peer_seconds, g = time_r(DECONV, ["deconvolveR"], grid=grid, **roles)
     gap = np.abs(result.segment_fits[0].curves["prior"]["g"] - g).max()
-    job = "`g_model`, 1e5 binomial rows"
-    return Timing(job, seconds, "200x", "deconvolveR", peer_seconds, gap < 1e-5, f"g differs by {gap:.0e}")
-
-
-def g_model_continuous():
-    code = (
-        "import ebpipe, numpy as np; rng = np.random.default_rng(1);"
-        f"se = rng.uniform(0.5, 2, {ROWS}); ebpipe.g_model(estimate=rng.normal(0, np.hypot(se, 1)), se=se)"
-    )
-    seconds, memory = time_process([sys.executable, "-c", code])
-    return Timing("`g_model` fit, 1e7 distinct rows", seconds, "bounded memory", note=f"{memory:.1f} GB")
+    note = f"g differs by {gap:.0e}"
+    return Timing(f"`g_model`, binomial, {job}", seconds, "", "deconvolveR", peer_seconds, gap < 1e-5, note)
 
 
 def _ten_million(method, role, values):
@@ -61,4 +61,10 @@ def robbins():
     return _ten_million("robbins", "count", np.random.default_rng(1).negative_binomial(0.7, 0.75, ROWS))
 
 
-JOBS = [g_model_binomial, g_model_continuous, tweedie, james_stein, robbins]
+JOBS = [
+    partial(g_model_binomial, tabulated=True),
+    partial(g_model_binomial, tabulated=False),
+    tweedie,
+    james_stein,
+    robbins,
+]

@@ -34,7 +34,8 @@ def hommel():
     seconds, ours = time_python(lambda: p_adjust(p, "hommel"))
     peer_seconds, theirs = time_r('p.adjust(p, "hommel")', p=p)
     agrees = np.abs(ours - theirs).max() < 1e-12
-    return Timing("Hommel, 1e4 p-values", seconds, "200x", "p.adjust", peer_seconds, agrees)
+    note = "a better algorithm than p.adjust's; R's hommel package, not timed here, has it too"
+    return Timing("Hommel, 1e4 p-values", seconds, "200x", "p.adjust", peer_seconds, agrees, note)
 
 
 def local_fdr_against_locfdr():
