@@ -7,7 +7,6 @@ from scipy import stats
 import ebpipe
 from ebpipe.analysis.backtest import SCHEMA, backtest
 from ebpipe.core.likelihoods import Binomial, Normal, Poisson
-from ebpipe.core.splitting import split
 
 N = 3000
 COUNTS = {"count": "x", "exposure": "years"}
@@ -46,7 +45,7 @@ def scores(table, method, **arguments):
     ],
 )
 def test_the_parts_are_unbiased_and_uncorrelated(data, theta):
-    kept, held_out = split(data, 0.75, np.random.default_rng(1))
+    kept, held_out = data.split(0.75, np.random.default_rng(1))
     assert [kept.raw.mean(), held_out.raw.mean()] == pytest.approx([theta, theta], rel=0.05)
     assert abs(np.corrcoef(kept.raw, held_out.raw)[0, 1]) < 0.02
 

@@ -64,7 +64,8 @@ def _residual_tests(
     )
     parts, index, shapes = [], [], []
     for batch in batches(sample, [fit.model for fit in fits]):
-        rows = np.flatnonzero(~np.isnan(batch.data.raw))
+        silent = batch.data.placeholders(np.ones(len(batch.data)))
+        rows = np.flatnonzero(~np.isnan(batch.data.raw) & (True if silent is None else ~silent))
         part = batch.take(rows)
         if len(rows):
             parts.append((part.prior(plugin=not spec.method.is_bayesian), part.data))

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ebpipe.analysis.rowwise import RowFunction, directly, quickly
 from ebpipe.analysis.spec import Spec
 from ebpipe.core import batches as core
 from ebpipe.core.arrays import Array, Columns
 from ebpipe.core.batches import Batch
 from ebpipe.core.decisions.losses import decide
-from ebpipe.core.interpolation import for_each_row
 from ebpipe.core.likelihoods import Likelihood, likelihood_of
 from ebpipe.core.mixture import Mixture, update
 from ebpipe.core.model import Model
@@ -51,10 +51,19 @@ def summarise(spec: Spec, batch: Batch, *, fitted: bool) -> Columns:
         return found | _spread(spec, posterior) | ({} if shape.null is None else chances(scored))
 
     # Two passes, as the two priors can differ greatly in size, and each wants blocks to match.
-    columns = for_each_row(plugin, batch, shape.prior, exact=True) if is_apart or not shape.averaged else {}
+    def each(function: RowFunction, prior: Mixture, *, exact: bool) -> Columns:
+        return (
+            quickly(function, batch, prior.size, exact=exact)
+            if fitted
+            else directly(function, batch, prior.size)
+        )
+
+    columns = each(plugin, shape.prior, exact=True) if is_apart or not shape.averaged else {}
     if shape.averaged:
-        more = for_each_row(adjusted, batch, shape.averaged, exact=False)
+        more = each(adjusted, shape.averaged, exact=False)
         columns = {"post_mean": (columns or more)["post_mean"]} | more | columns
+        if "lfdr" in more and shape.spike is not None:
+            _reconcile(columns, shape.spike, spec.settings.threshold)
         if "post_lower" in columns:
             _hold(columns, batch.data if shape.reaches_bounds else None)
     mean = columns.pop("mean", columns["post_mean"])
@@ -74,6 +83,14 @@ def _spread(spec: Spec, posterior: Mixture) -> Columns:
     if settings.loss not in (None, "squared"):
         columns |= decide(posterior, settings.loss)
     return columns
+
+
+def _reconcile(columns: Columns, spike: float, threshold: float | None) -> None:
+    """Keep the bounds that the spike's chance puts on the others, which rounding can overstep."""
+    if spike == 0:
+        np.maximum(columns["lfsr"], columns["lfdr"], out=columns["lfsr"])
+    if threshold is not None and threshold >= spike:
+        np.minimum(columns["prob_above"], 1 - columns["lfdr"], out=columns["prob_above"])
 
 
 def _hold(columns: Columns, data: Likelihood | None) -> None:

@@ -11,11 +11,11 @@ import polars as pl
 
 from ebpipe.analysis import frames
 from ebpipe.analysis.backtest import backtest
-from ebpipe.analysis.covariates import Covariate, learn_covariates
+from ebpipe.analysis.covariates import Covariate, categories
 from ebpipe.analysis.diagnostics import diagnose
 from ebpipe.analysis.fitting import FitApart, fit_each, fit_rows
 from ebpipe.analysis.labels import POOLED, as_label
-from ebpipe.analysis.observations import Observations, frequency_table, observe, require_sound
+from ebpipe.analysis.observations import Observations, covariates_of, frequency_table, observe, require_sound
 from ebpipe.analysis.outputs import attach, observation_columns, output_frame
 from ebpipe.analysis.ranks import rank
 from ebpipe.analysis.scoring import Scorer
@@ -107,8 +107,7 @@ class Result:
     def notes(self) -> list[str]:
         """Remarks on the table."""
         roles, observed = self.spec.roles, self.observed
-        categories = (covariate.column for covariate in self.covariates if covariate.levels)
-        names = dict.fromkeys([*roles.get("by", ()), *roles.get("species", ()), *categories])
+        names = dict.fromkeys([*roles.get("by", ()), *roles.get("species", ()), *categories(self.covariates)])
         return [note for name in names if (note := case_twins(name, as_label(observed[name].unique())))]
 
     def score(self, table: Any) -> pl.DataFrame:
@@ -135,7 +134,7 @@ class Result:
     @cached_property
     def scorer(self) -> Scorer:
         models = {label: fit.model for label, fit in self._by_label.items() if fit.model}
-        labels = [*self.spec.roles.get("by", ()), *(c.column for c in self.covariates if c.levels)]
+        labels = [*self.spec.roles.get("by", ()), *categories(self.covariates)]
         text = [name for name in labels if not self.observed[name].dtype.is_numeric()]
         return Scorer(self.spec, self.covariates, models, self.pooled.model if self.pooled else None, text)
 
@@ -194,7 +193,7 @@ def fit_observed(
     spec: Spec, table: pl.LazyFrame, observed: pl.DataFrame, apart: FitApart | None = None
 ) -> Result:
     """Fit `observed`, which holds the table's role columns or their frequency table."""
-    covariates = learn_covariates(observed, spec.roles.get("covariates", ()), spec.settings.categorical)
+    covariates = covariates_of(observed, spec)
     observations = observe(observed, spec, covariates)
     require_sound(observations, observed, spec)
     return Result(

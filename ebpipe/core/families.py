@@ -39,6 +39,7 @@ class Move(NamedTuple):
 
 class Family(ABC):
     name: ClassVar[str]  # as stored in the `priors` view
+    is_costly: ClassVar[bool] = False  # its evidence takes far longer than interpolating that would
     __match_args__: ClassVar[tuple[str, ...]]  # a dataclass's fields
 
     @abstractmethod

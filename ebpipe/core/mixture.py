@@ -165,7 +165,9 @@ def weigh(prior: Mixture, log_evidence: Array) -> tuple[Array, Array]:
         peak = np.maximum(joint.max(axis=0), np.finfo(float).min)
         joint -= peak
         depth = ATOM_DEPTH if isinstance(prior.components, Atoms) else DEPTH
-        weights = np.exp(joint, out=np.zeros_like(joint), where=~(joint < -depth))
+        is_kept = ~(joint < -depth)
+        weights = np.exp(np.maximum(joint, -depth, out=joint), out=joint)
+        weights *= is_kept
         total = weights.sum(axis=0)
         weights *= 1 / total
         return weights, peak + np.log(total)

@@ -9,7 +9,7 @@ A spike is a point mass of the shape that does not move.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class Draws:
     shares: Array | None = None  # (draws, components); None if draw k is component k alone
     level_variance: Array | float = 0.0  # of each component's link(mean), which no draw resolves
     for_rows: bool = True  # False where so many units were seen that only totals need them
+    kernels: Any = None  # the `Kernels` that they were drawn over, for R's own sampler
 
     def averaged(self) -> Mixture:
         weights = self.weights if self.shares is None else self.weights @ self.shares

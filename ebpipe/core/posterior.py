@@ -4,7 +4,7 @@ A new row updates the weights, which is Bayes' rule on the averaged prior. A fit
 the weights and in the predictor, so it leaves the first alone and is taken out of the second.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -29,7 +29,12 @@ def posterior(model: Model, data: Likelihood, covariates: Mapping[str, Array], *
 
     shape = draws.averaged() if draws.for_rows else averaged
     if place:
-        place = left_out(place, data, lambda at: _log_density(model.placed(shape, data, at), data), shape)
+        place = left_out(
+            place,
+            data,
+            lambda places: [_log_density(model.placed(shape, data, at), data) for at in places],
+            shape,
+        )
     prior = model.placed(shape, data, place)
     if not draws.for_rows:
         return update(prior, data)
@@ -41,7 +46,9 @@ def posterior(model: Model, data: Likelihood, covariates: Mapping[str, Array], *
     )
 
 
-def left_out(place: Place, data: Likelihood, log_density: Callable[[Place], Array], shape: Mixture) -> Place:
+def left_out(
+    place: Place, data: Likelihood, log_densities: Callable[[list[Place]], Iterable[Array]], shape: Mixture
+) -> Place:
     """Where the other rows put each row's prior.
 
     If the shift has posterior mean m and variance v, and the row adds score g and curvature h, the others say
@@ -53,7 +60,7 @@ def left_out(place: Place, data: Likelihood, log_density: Callable[[Place], Arra
     if not matters.any():
         return place
     step = np.sqrt(np.where(matters, variance, 0)) / 4
-    below, here, above = (log_density(place._replace(variance=0.0).nudged(k * step)) for k in (-1, 0, 1))
+    below, here, above = log_densities([place._replace(variance=0.0).nudged(k * step) for k in (-1, 0, 1)])
     with np.errstate(invalid="ignore"):
         leverage = np.clip(np.nan_to_num(16 * (2 * here - below - above)), 0, MOST_LEVERAGE)
         pull = np.nan_to_num(8 * step * (above - below)) / (1 - leverage)
@@ -74,10 +81,10 @@ def _each_alone(model: Model, draws: Draws, data: Likelihood, place: Place | Non
     place = place or Place(Move(data.link, keeps_strength=True))
     place = place._replace(variance=place.variance + draws.level_variance)
 
-    def log_density(at: Place) -> Array:
-        return model.placed(shape, data, at).components.log_evidence(data)
+    def log_densities(places: list[Place]) -> list[Array]:
+        return [model.placed(shape, data, at).components.log_evidence(data) for at in places]
 
-    return model.placed(shape, data, left_out(place, data, log_density, shape)).components
+    return model.placed(shape, data, left_out(place, data, log_densities, shape)).components
 
 
 def _log_density(prior: Mixture, data: Likelihood) -> Array:

@@ -17,7 +17,7 @@ from ebpipe.core.truncated import Truncated, TruncatedNormals
 class Uniforms(Family):
     """Uniform distributions; one with equal ends is a point mass. They go with normal and t data."""
 
-    name = "uniform"
+    name, is_costly = "uniform", True
     lower: Array
     upper: Array
 

@@ -77,7 +77,7 @@ def _shape(shape: Shape, with_draws: bool) -> dict[str, Any]:
     draws: Draws | None = fields.pop("draws")
     fields |= {name: fields[name] and described_mixture(fields[name]) for name in MIXTURES}
     if with_draws and draws:
-        fields["draws"] = vars(draws) | {"components": _family(draws.components)}
+        fields["draws"] = vars(draws) | {"components": _family(draws.components), "kernels": None}
     return fields
 
 

@@ -140,7 +140,7 @@ class Unimodal(Form):
         solution, _ = problem.solve(family)
         shape = Shape(family.prior(solution.weights), spike=self.spike)
         if rng:  # left to itself, the null is worth no more than a tenth of the units
-            null_count = self.null_weight or float(np.clip(sample.size / 10, 1, NULL_WEIGHT))
+            null_count = self.null_weight or float(np.clip(sample.for_draws.size / 10, 1, NULL_WEIGHT))
             drawn = problem.posterior(family, null_count, rng)
             shape = replace(
                 problem.with_estimated_mode(drawn) if self.spike is None else drawn, prior=shape.prior

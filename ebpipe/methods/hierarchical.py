@@ -12,10 +12,11 @@ from ebpipe.core.checks import frequencies, whole_options
 from ebpipe.core.errors import require
 from ebpipe.core.fit import Fit, Parameter
 from ebpipe.core.fitting.sample import Sample
-from ebpipe.core.learn import NO_ROWS, Placed, fit_predictor, learn
+from ebpipe.core.learn import NO_ROWS, learn
 from ebpipe.core.likelihoods import Poisson, likelihood_of
 from ebpipe.core.links import LOG
 from ebpipe.core.model import Draws, Model, Shape
+from ebpipe.core.predictor.placing import Placed, fit_predictor
 from ebpipe.core.priors.conjugate.fitting import Conjugate
 from ebpipe.core.priors.hyper.posterior import Hyperposterior, Target
 from ebpipe.core.priors.hyper.prior import DEFAULT_LOG_SD, Choices, Hyperprior
@@ -114,13 +115,11 @@ def _fit_segments(
             Conjugate(), data, units, segments.covariates, bounds=segments.bounds, trend=trend, seed=0
         )
     sample = Sample.of(data, units)
-    bounds = (
-        segments.bounds if isinstance(sample.rows, slice) else np.searchsorted(sample.rows, segments.bounds)
-    )
+    bounds = sample.bounds(segments.bounds)
     exposed = np.flatnonzero(np.diff(bounds)).tolist()
     choices: list[tuple[Choices | None, float]] = [(hyperprior, 0.0)] * len(exposed)
     if len(exposed) > 1 and not hyperprior and sample.data.raw.any():
-        choices = _from_the_others(fit_predictor(Conjugate(), sample, np.unique(bounds), None, 1.0, 0))
+        choices = _from_the_others(fit_predictor(Conjugate(), sample, np.unique(bounds), None, 1.0))
     fits = {
         s: replace(
             hierarchical(**segments.arguments(segments.rows(s)), **options, hyperprior=own),

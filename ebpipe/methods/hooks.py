@@ -64,10 +64,6 @@ def count_columns(rows: Scored) -> Columns:
 def sign_columns(rows: Scored) -> Columns:
     """`lfdr`, the chance that θ is at the point mass; `lfsr`, the chance of getting its sign wrong."""
     posterior = rows.posterior
-    at_zero = posterior.mass_at(0)
-    # The tail away from the mean is the small one. Take it whole, so that it keeps its digits.
-    tail, rises = np.empty(len(rows.data)), posterior.mean > 0
-    up, down = np.flatnonzero(rises), np.flatnonzero(~rises)
-    tail[up], tail[down] = posterior.take(up).cdf(0), posterior.take(down).sf(0)
-    lfsr = np.clip(np.minimum(tail + ~rises * at_zero, 1 - tail + rises * at_zero), 0, 1)
+    # Each tail is taken whole, so that the small one keeps its digits.
+    lfsr = np.minimum(np.minimum(posterior.cdf(0), posterior.sf(0) + posterior.mass_at(0)), 1)
     return {"lfdr": np.minimum(posterior.average(rows.null), 1), "lfsr": lfsr}

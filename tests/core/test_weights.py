@@ -8,11 +8,15 @@ from scipy import special
 
 from ebpipe.core.errors import InputError
 from ebpipe.core.families import Atoms, Gammas, Normals
-from ebpipe.core.likelihoods import Binomial, Normal, Poisson, StudentT
 from ebpipe.core.fitting import evidence
 from ebpipe.core.fitting.evidence import Evidence
-from ebpipe.core.fitting.segments import lean_weights
+from ebpipe.core.fitting.sample import Sample
 from ebpipe.core.fitting.solver import maximise, solve_weights
+from ebpipe.core.likelihoods import Binomial, Normal, Poisson, StudentT
+
+
+def solve(components, data, pseudo_counts=None):
+    return solve_weights(components, Sample(data, None, slice(None)), pseudo_counts)
 
 
 def problem(kind, n, seed=0):
@@ -32,7 +36,6 @@ def problem(kind, n, seed=0):
             Binomial.of(random.binomial(trials, random.beta(0.3, 0.5, n)), trials),
         ),
         "normals": (Normals(0 * scales, scales), Normal(x, se)),
-        "each row's own": (Normals(0 * scales, scales * se), Normal(x, se)),
         "gammas": (Gammas(np.full((20, 1), 4.0), 1 / scales[1:]), counts),
     }[kind]
 
@@ -45,12 +48,10 @@ def dense_certificate(components, data, weights, counts=0.0):
 
 
 @pytest.mark.parametrize("n", [50, 9000])
-@pytest.mark.parametrize(
-    "kind", ["normal", "t", "poisson", "binomial", "normals", "each row's own", "gammas"]
-)
+@pytest.mark.parametrize("kind", ["normal", "t", "poisson", "binomial", "normals", "gammas"])
 def test_the_certificate_holds_on_the_exact_rows(kind, n):
     components, data = problem(kind, n)
-    solution = solve_weights(components, data)
+    solution = solve(components, data)
     log_likelihood, gap = dense_certificate(components, data, solution.weights)
     assert solution.converged
     assert gap <= 1e-6
@@ -69,23 +70,24 @@ def test_a_component_of_weight_zero_is_checked_too(start):
 
 def test_a_start_that_rules_rows_out_is_left_behind():
     atoms, data = Atoms(np.array([[0.0], [1e3]])), Normal.of([0, 0, 0, 1e3])
-    assert solve_weights(atoms, data, start=np.array([0, 1.0])).weights == pytest.approx([0.75, 0.25])
+    found = maximise(Evidence.of(atoms, data, np.ones(4)), start=np.array([0, 1.0]))
+    assert found.weights == pytest.approx([0.75, 0.25])
 
 
 def test_pseudo_counts_are_units_known_to_be_from_their_component():
     atoms, data = Atoms(np.array([[0.0], [50], [100]])), Normal.of([0, 50, 50])
-    solution = solve_weights(atoms, data, pseudo_counts=np.array([5.0, 0, 2]))
+    solution = solve(atoms, data, pseudo_counts=np.array([5.0, 0, 2]))
     assert solution.weights == pytest.approx([0.6, 0.2, 0.2])
 
     components, data = problem("normals", 5000)
     counts = np.append(9, np.geomspace(1e-6, 1, 20))
-    weights = solve_weights(components, data, pseudo_counts=counts).weights
+    weights = solve(components, data, pseudo_counts=counts).weights
     assert dense_certificate(components, data, weights, counts)[1] <= 1e-6
 
 
 def test_an_impossible_row_is_refused():
     with pytest.raises(InputError, match="impossible at every point"):
-        solve_weights(Atoms(np.array([[0.0], [1.0]])), Binomial.of([1], [2]))
+        solve(Atoms(np.array([[0.0], [1.0]])), Binomial.of([1], [2]))
 
 
 def test_threads_change_nothing_and_no_matrix_is_held(monkeypatch):
@@ -93,19 +95,12 @@ def test_threads_change_nothing_and_no_matrix_is_held(monkeypatch):
     atoms = Atoms(np.linspace(-10, 10, 300)[:, None])
     monkeypatch.setattr(evidence, "KEPT_CELLS", 1)
     monkeypatch.setattr(evidence, "thread_count", lambda: 3)
-    threaded = solve_weights(atoms, data)
+    threaded = solve(atoms, data)
     monkeypatch.setattr(evidence, "thread_count", lambda: 1)
     tracemalloc.start()
-    alone = solve_weights(atoms, data)
+    alone = solve(atoms, data)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert np.array_equal(alone.weights, threaded.weights)
     assert alone.converged
     assert peak < 8 * len(data) * 300 / 4
-
-
-def test_a_segment_can_use_a_component_with_no_pooled_weight():
-    atoms, data = Atoms(np.array([[0.0], [50]])), Normal.of(np.repeat([0, 50], 40))
-    _, (moved, share) = lean_weights(atoms, data, None, np.array([0, 40, 80]), np.array([1.0, 0]))
-    assert moved.weights == pytest.approx([share, 1 - share])
-    assert share < 0.05

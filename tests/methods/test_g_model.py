@@ -5,11 +5,11 @@ from scipy import stats
 from support import assert_r_agrees, parameter, r_eval, r_table
 
 import ebpipe
+from ebpipe.core.fitting.splines import natural_spline
 from ebpipe.core.likelihoods import likelihood_of
 from ebpipe.core.mixture import update
+from ebpipe.core.priors import spline
 from ebpipe.core.quantiles import quantile
-from ebpipe.core.fitting import g_family
-from ebpipe.core.fitting.splines import natural_spline
 from ebpipe.methods.g_model import g_model
 
 PERCENTS = (np.arange(1, 100) / 100).tolist()
@@ -113,7 +113,7 @@ def test_rescaled_shuffled_rows_equal_the_frequency_table(scale):
 
 def test_rows_in_blocks_give_the_exact_likelihood(monkeypatch):
     roles = simulate("normal", 12_000, np.random.default_rng(4))[1]
-    monkeypatch.setattr(g_family, "KEPT_CELLS", 0)
+    monkeypatch.setattr(spline, "KEPT_CELLS", 0)
     fit = g_model(**roles)
     prior = fit.curves["prior"]
     density = prior["g"] @ stats.norm.pdf(roles["estimate"], prior["theta"][:, None], roles["se"])

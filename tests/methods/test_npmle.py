@@ -4,12 +4,12 @@ import pytest
 from scipy import special
 
 import ebpipe
-from ebpipe.core.fitting.bins import binned
 from ebpipe.core.errors import InputError
+from ebpipe.core.fitting.bins import binned
+from ebpipe.core.fitting.grids import LARGEST_SIZE, adaptive_grid
 from ebpipe.core.likelihoods import likelihood_of
 from ebpipe.core.mixture import update
 from ebpipe.core.quantiles import quantile
-from ebpipe.core.fitting.grids import LARGEST_SIZE, adaptive_grid
 from ebpipe.methods.npmle import npmle
 from tests.support import assert_r_agrees, parameter
 

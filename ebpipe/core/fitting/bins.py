@@ -37,7 +37,7 @@ def outline(data: Likelihood, units: Array, most: int) -> tuple[Likelihood, Arra
     """The means and totals of the finest bins that are few enough."""
     fineness = 4.0
     while len(units) > most and fineness > 1e-30:
-        data, units = _means(data, units, _numbered(_key(data, fineness)))
+        data, units = _means(data, units, numbered(_key(data, fineness)))
         fineness /= max(len(units) / most, 2) ** 0.75
     return data, units
 
@@ -64,7 +64,7 @@ def _key(data: Likelihood, fineness: float) -> Array:
     return bin_key(position, se, data.tail_class + 16 * is_at_bound, BIN_WIDTH / fineness, per_octave)[0]
 
 
-def _numbered(key: Array) -> Array:
+def numbered(key: Array) -> Array:
     """Each key's place among the distinct ones. Most are among those of a sample, which spares a sort."""
     seen = np.unique(key[:: len(key) // 100_000 + 1])
 

@@ -15,9 +15,10 @@ import numpy as np
 from ebpipe.core.arrays import Array, thread_count
 from ebpipe.core.fitting.kernels import compiled, log1p
 
-CHAINS = 4
+CHAINS = 32  # many short ones, as a large table's posterior has many modes
 FLOOR = 1e-100  # of a bin's density, so that a state which cannot explain it is only very unlikely
-CALL_COST = 80  # a move's overhead, in bins
+IDLE = 0.01  # units
+CALL_COST = 150  # a move's overhead, in bins
 
 
 class Hyperprior(NamedTuple):
@@ -76,16 +77,16 @@ def _chain(
         masses *= rng.standard_gamma(shapes.sum()) / masses.sum()  # the data say nothing of the sum
         density[:] = 0
         for j in range(n_atoms):
-            row, mass = table[labels[j]], masses[j]
+            label, mass = labels[j], masses[j]
             for i in range(len(units)):
-                density[i] += mass * row[i]
-        total = masses.sum()
+                density[i] += mass * table[label, i]
+        total, lengths = masses.sum(), 4 * (4 * math.sqrt(n * heat)) ** -np.linspace(0, 1, 8)
         here = _log_likelihood(density, trial, units, table, 0, 0.0, 0, 0.0, 0, 0.0) - n * math.log(total)
         for _ in range(moves):
             j, kind = int(rng.random() * n_atoms), rng.random()
             other = (j + 1 + int(rng.random() * (n_atoms - 1))) % n_atoms
             label, mass, other_mass, log_odds = labels[j], masses[j], masses[other], 0.0
-            step = rng.standard_normal() * 4 * (4 * math.sqrt(n * heat)) ** -rng.random()
+            step = rng.standard_normal() * lengths[int(rng.random() * len(lengths))]
             if kind < 0.15:  # afresh from the prior
                 mass = rng.standard_gamma(shapes[j]) + FLOOR
                 label = label if j < n_fixed else _pick(through, rng)
@@ -111,7 +112,9 @@ def _chain(
                     )
                     mass, other_mass = both * first / (first + second), both * second / (first + second)
                     label = label if j < n_fixed or kind < 0.9 else _pick(through, rng)
-            if min(mass, other_mass) < FLOOR * FLOOR:
+            # A step between masses too small for any unit to notice is not worth a pass.
+            largest = max(mass, masses[j]) if kind < 0.6 else mass + other_mass
+            if min(mass, other_mass) < FLOOR * FLOOR or (kind >= 0.15 and largest * n < IDLE * total):
                 continue
             gain = other_mass - masses[other]
             moved = max(total - masses[j], other_mass - gain) + mass + gain
@@ -146,9 +149,9 @@ def _log_likelihood(
     z: float,
 ) -> float:
     """Σ units log(trial), where trial is the density with x, y and z more of components a, b and c."""
-    total, first, second, third = 0.0, table[a], table[b], table[c]
+    total = 0.0
     for i in range(len(units)):
-        value = max(density[i] + x * first[i] + y * second[i] + z * third[i], FLOOR)
+        value = max(density[i] + x * table[a, i] + y * table[b, i] + z * table[c, i], FLOOR)
         trial[i] = value
         total += units[i] * log1p(value - 1, value)
     return total

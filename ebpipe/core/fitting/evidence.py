@@ -10,7 +10,9 @@ from ebpipe.core.arrays import Array, thread_count
 from ebpipe.core.errors import require
 from ebpipe.core.families import Atoms, Family
 from ebpipe.core.fitting import kernels
+from ebpipe.core.fitting.interpolation import EXACT, Interpolant
 from ebpipe.core.fitting.kernels import IMPOSSIBLE, TILE
+from ebpipe.core.fitting.sample import LONG
 from ebpipe.core.likelihoods import Likelihood
 
 BAND_CELLS = 2**20  # at most, in one band of rows
@@ -40,9 +42,15 @@ class Evidence:
     def of(cls, components: Family, data: Likelihood, units: Array) -> Self:
         size = max(len(field) for field in vars(components).values())
 
+        evidence = components.log_evidence
+        if components.is_costly and len(data) >= LONG and data.has_chart:
+            centre = float(components.moments()[0].mean())
+            evidence = Interpolant.of(evidence, lambda v: np.ones(v.shape[:-1]), data, centre, EXACT, size).at
+
         def band(rows: slice) -> Band:
-            part = components.map(lambda field: field if field.shape[1] == 1 else field[:, rows])
-            return _band(part, data.take(rows), units[rows])
+            if isinstance(components, Atoms):
+                return _atom_band(components.at, data.take(rows), units[rows])
+            return _table_band(evidence(data.take(rows)), units[rows])
 
         return cls(band, units, size)
 
@@ -93,11 +101,8 @@ class Evidence:
             return sum(parts, next(parts))
 
 
-def _band(components: Family, data: Likelihood, units: Array) -> Band:
-    """Atoms in order are worked out only near each row, by the likelihood's compiled formula."""
-    at = components.at if isinstance(components, Atoms) else None
-    if at is None or at.shape[1] > 1 or (at[1:] < at[:-1]).any():
-        return _table_band(components.log_evidence(data), units)
+def _atom_band(at: Array, data: Likelihood, units: Array) -> Band:
+    """Atoms are worked out only near each row, by the likelihood's compiled formula."""
     terms = data.atom_terms(at[:, 0])
     raw, tiles = np.nan_to_num(data.raw), np.arange(0, len(units), TILE)
     ends = np.searchsorted(at[:, 0], [f.reduceat(raw, tiles) for f in (np.minimum, np.maximum)])

@@ -1,6 +1,6 @@
 """The rows that a shape is fitted to, each with its prior's place; and the same in a few bins."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,18 +8,19 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ebpipe.core.arrays import Array, Rows, map_blocks, weighted_quantile
+from ebpipe.core.arrays import Array, Rows, weighted_quantile
 from ebpipe.core.checks import frequencies
 from ebpipe.core.errors import require
 from ebpipe.core.families import Family
-from ebpipe.core.fitting.bins import Binned, bin_key, binned, outline
+from ebpipe.core.fitting.bins import Binned, bin_key, binned, numbered, outline
 from ebpipe.core.likelihoods import Likelihood, Poisson
-from ebpipe.core.mixture import Mixture
+from ebpipe.core.mixture import Mixture, weigh
 from ebpipe.core.model import Place
 from ebpipe.core.predictor.covariates import Design
 
 MOST_BINS = 1000
-MEMBERS = 3  # rows that stand for a bin
+CROWD = 60
+MEMBERS, ALL_MEMBERS = 4, 1500  # rows that stand for a bin, unless there are no more units than this
 FEW = 5000
 LONG = 20_000  # rows; more than this are first replaced by the means of fine bins, where that can be done
 
@@ -67,6 +68,15 @@ class Sample:
     def total(self, values: Array) -> float:
         return float((values if self.frequency is None else values * self.frequency).sum())
 
+    def bounds(self, of_input: Array) -> Array:
+        """Where the input's segments start and end among these rows."""
+        return of_input if isinstance(self.rows, slice) else np.searchsorted(self.rows, of_input)
+
+    @cached_property
+    def plain(self) -> Self:
+        """Without covariates or placeholders."""
+        return (replace(self, design=None) if self.design else self).for_draws
+
     def take(self, rows: Rows, units: Array | None = None) -> Self:
         frequency = self.frequency[rows] if units is None and self.frequency is not None else units
         place, left_out = (place and place.take(rows) for place in (self.place, self.left_out))
@@ -75,8 +85,13 @@ class Sample:
 
     @cached_property
     def for_draws(self) -> Self:
-        """Rows that have drawn their own places toward themselves would make the shape look too narrow."""
-        return replace(self, place=self.left_out, left_out=None) if self.left_out else self
+        """Without placeholders, and at the places that the other rows give.
+
+        Rows that have drawn their own places toward themselves would make the shape look too narrow.
+        """
+        rows = replace(self, place=self.left_out, left_out=None) if self.left_out else self
+        silent = self.data.placeholders(self.units)
+        return rows if silent is None else rows.take(np.flatnonzero(~silent))
 
     def chance_seen(self, components: Family) -> Array:
         """For a zero-truncated sample, whose rows share one exposure."""
@@ -109,20 +124,30 @@ class Sample:
                 logs = logs - np.log(self.chance_seen(prior.components))
             return logs if prior.weights is shape.weights else logs + np.log(prior.weights)
 
-    def log_density(self, shape: Mixture) -> Array:
-        """The log density of each row under the whole shape."""
+    def log_densities(self, shape: Mixture, places: Sequence[Place]) -> Array:
+        """The log density of each row under the whole shape, at each of several places: (places, rows)."""
+        priors = [place.of(shape, self.spike) for place in places]
+        fields = zip(*(vars(prior.components).values() for prior in priors), strict=True)
+        joined = type(shape.components)(*(np.vstack(np.broadcast_arrays(*field)) for field in fields))
+        logs = joined.log_evidence(self.data).reshape(len(places), shape.size, -1)
+        return (
+            logs[:, 0]
+            if shape.size == 1
+            else np.array([weigh(*pair)[1] for pair in zip(priors, logs, strict=True)])
+        )
 
-        def block(rows: slice) -> dict[str, Array]:
-            part = self.take(rows)
-            if shape.size == 1:
-                return {"log_density": part.log_evidence(shape.components)[0]}
-            plain = replace(part, place=part.place and part.place._replace(spike_odds=0.0))
-            logs = plain.log_evidence(shape.components)
-            tilted = part.placed(shape) if part.place and np.any(part.place.spike_odds) else shape
-            peak = np.maximum(logs.max(axis=0), -1e300)
-            return {"log_density": np.log(tilted.average(np.exp(np.maximum(logs - peak, -600)))) + peak}
+    @cached_property
+    def lots(self) -> Array:
+        """A number from 0 to 1 for each row, which looks random but depends on the row alone."""
+        position, error = self.data.stabilised()
+        mixed = 997.1 * (position / error + np.log(error / error.min())) + 0.37
+        if self.place:
+            mixed += 613.7 * (self.place.move.shift / self.data.linked()[1] + self.place.move.stretch)
+        return mixed - np.floor(mixed)
 
-        return map_blocks(block, len(self), shape.size)["log_density"]
+    def thinned(self, most: int) -> Rows:
+        """About so many rows, whatever their order."""
+        return slice(None) if len(self) <= 2 * most else np.flatnonzero(self.lots < most / len(self))
 
     def table(self, components: Family) -> tuple[Array, Array]:
         """Log evidence and units, for the rows if they are few, and else for their bins."""
@@ -150,20 +175,34 @@ class Bins:
     @classmethod
     def of(cls, sample: Sample) -> Self:
         """Bins 2 / units^¼ standard errors wide blur the shape by less than its own sampling error."""
-        data, units = sample.unmoved, sample.units
+        data, units, some = sample.unmoved, sample.units, sample.thinned(LONG)
         position, se = data.stabilised()
         # No shape is resolved to a thousandth of its spread, however precise the rows.
-        se = np.hypot(se, np.ptp(weighted_quantile(position, units, np.array([0.25, 0.75]))) / 1000)
-        kinds = data.tail_class + 16 * _spike_class(sample)
+        se = np.hypot(
+            se, np.ptp(weighted_quantile(position[some], units[some], np.array([0.25, 0.75]))) / 1000
+        )
+        kinds = np.broadcast_to(data.tail_class + 16 * _spike_class(sample), len(se))
         width = 2 * sample.size**-0.25
-        while True:
-            key, along = bin_key(position, se, kinds, width, min(1.5 / width, 4))
-            order = np.lexsort((along, key))
-            starts = np.flatnonzero(np.diff(key[order], prepend=key[order[0]] - 1))
-            if len(starts) <= MOST_BINS or width > 1e30:
-                break
-            width *= max(np.sqrt(len(starts) / MOST_BINS), 1.3)
+
+        def keys(rows: Rows) -> tuple[Array, Array]:
+            return bin_key(position[rows], se[rows], kinds[rows], width, min(0.7 / width, 4))
+
+        while (count := len(np.unique(keys(some)[0]))) > MOST_BINS and width < 1e30:
+            width *= max(np.sqrt(count / MOST_BINS), 1.3)
+        key, along = keys(slice(None))
+        order = np.arange(len(key))
+        if not isinstance(some, slice):  # a crowded bin needs only some of its rows to be sorted
+            index = numbered(key)
+            order = np.flatnonzero(sample.lots * np.bincount(index)[index] < CROWD)
+            order = np.union1d(
+                order, np.flatnonzero(np.bincount(index[order], minlength=index.max() + 1)[index] == 0)
+            )
+            units = units * (np.bincount(index, units) / np.bincount(index[order], units[order]))[index]
+        order = order[np.lexsort((sample.lots[order], along[order], key[order]))]
+        starts = np.flatnonzero(np.diff(key[order], prepend=key[order[0]] - 1))
         totals, through = np.add.reduceat(units[order], starts), np.cumsum(units[order])
+        if sample.size <= ALL_MEMBERS:
+            return cls(sample.take(order), starts, totals)
         wanted = (np.cumsum(totals) - totals)[:, None] + totals[:, None] * (
             np.arange(MEMBERS) + 0.4
         ) / MEMBERS

@@ -128,6 +128,19 @@ class Likelihood(ABC):
         """All the units as one observation, as if they shared one θ."""
         return type(self)(**{name: np.array([units @ values]) for name, values in vars(self).items()})
 
+    @property
+    def has_chart(self) -> bool:
+        """Whether a row is settled by the two coordinates of `chart`."""
+        return True
+
+    @abstractmethod
+    def chart(self, centre: float) -> tuple[Array, Array]:
+        """Each row's position, in about standard errors, and its log precision. Results are smooth in these."""
+
+    @abstractmethod
+    def charted(self, position: Array, log_precision: Array, centre: float) -> Self:
+        """The rows at these places on the chart. Counts need not be whole."""
+
     def expected(self, theta: Array) -> Self:
         """Observations like these whose raw estimate is θ."""
         (outcome, _), (_, size), *_ = vars(self).items()
@@ -142,6 +155,10 @@ class Likelihood(ABC):
         return None
 
     def limit(self, total: Total, *, has_covariates: bool) -> Limit | None:
+        return None
+
+    def placeholders(self, units: Array) -> Array | None:
+        """The rows whose error is so vast that it only stands for "unknown", if there are any."""
         return None
 
     def leak(self, units: Array) -> float:

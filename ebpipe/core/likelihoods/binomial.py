@@ -77,6 +77,15 @@ class Binomial(Likelihood):
     def unstabilised(self, position: Array) -> Array:
         return np.sin(position) ** 2
 
+    def chart(self, centre: float) -> tuple[Array, Array]:
+        """Rows at a bound are left off: being equal but for their trials, they are few."""
+        is_inside = (self.successes > 0) & (self.failures > 0)
+        return np.where(is_inside, 2 * self.linked()[0], np.nan), self.log_precision
+
+    def charted(self, position: Array, log_precision: Array, centre: float) -> Self:
+        trials = np.exp(log_precision)
+        return type(self)((trials + 1) * special.expit(position / 2) - 0.5, trials)
+
     def unmoved(self, move: Move) -> Self:
         level = self.linked()[0]
         before = np.clip(move.pivot + (level - move.pivot - move.shift) / move.stretch, -99, 99)

@@ -18,6 +18,8 @@ from ebpipe.core.links import IDENTITY
 from ebpipe.core.special import LOG_ROOT_2PI
 from ebpipe.core.truncated import Truncated, TruncatedNormals
 
+GAP, FEWEST_HEARD = 100.0, 5
+
 
 @dataclass(frozen=True)
 class Measured(Likelihood):
@@ -53,6 +55,13 @@ class Measured(Likelihood):
 
     def unstabilised(self, position: Array) -> Array:
         return position
+
+    def chart(self, centre: float) -> tuple[Array, Array]:
+        return (self.estimate - centre) / self.se, self.log_precision
+
+    def charted(self, position: Array, log_precision: Array, centre: float) -> Self:
+        se = np.exp(-log_precision / 2)
+        return replace(self.take(np.zeros(len(se), int)), estimate=centre + position * se, se=se)
 
     def unmoved(self, move: Move) -> Self:
         estimate = move.pivot + (self.estimate - move.pivot - move.shift) / move.stretch
@@ -104,6 +113,21 @@ class Measured(Likelihood):
     def pooled(self, units: Array) -> "Normal":
         weights = units * self.information
         return Normal.of(np.average(self.estimate, weights=weights), self.se.min() / np.sqrt(weights.sum()))
+
+    def placeholders(self, units: Array) -> Array | None:
+        """They lie past a gap in the errors, and far past the range of the other estimates."""
+        if self.se.max() < GAP * self.se.min():
+            return None
+        octave = np.log2(self.se / self.se.min()).astype(np.int64)
+        counts = np.bincount(octave, units)
+        filled = np.flatnonzero(counts)
+        is_gap = (np.diff(filled) > np.log2(GAP)) & (np.cumsum(counts)[filled[:-1]] >= FEWEST_HEARD)
+        for last in filled[:-1][is_gap]:
+            heard, rest = self.take(octave <= last), self.take(octave > last)
+            is_vast = rest.se.min() > GAP * np.ptp(heard.estimate)
+            if is_vast and (np.abs(rest.estimate - heard.estimate[0]) < 5 * rest.se).all():
+                return octave > last
+        return None
 
     def leak(self, units: Array) -> float:
         return leak_of(self.estimate, self.se, units)

@@ -63,6 +63,14 @@ class Poisson(Likelihood):
     def unstabilised(self, position: Array) -> Array:
         return position**2
 
+    def chart(self, centre: float) -> tuple[Array, Array]:
+        """A count of 0 is unlike any near it, so it has the whole half plane left of -1 to itself."""
+        position = np.where(self.count > 0, 2 * np.sqrt(self.count) - 2, -3)
+        return np.where(self.exposure > 0, position, np.nan), self.log_precision
+
+    def charted(self, position: Array, log_precision: Array, centre: float) -> Self:
+        return type(self)((position / 2 + 1) ** 2 * (position > -1), np.exp(log_precision))
+
     def unmoved(self, move: Move) -> Self:
         level = self.linked()[0]
         before = move.pivot + (level - move.pivot - move.shift) / move.stretch

@@ -45,6 +45,10 @@ class StudentT(Measured):
     def tail_class(self) -> Array:
         return np.minimum(12 / self.df, 15).astype(np.int64)
 
+    @property
+    def has_chart(self) -> bool:
+        return not np.ptp(self.df)
+
     def noise(self, theta: Array | float) -> Array:
         """Under 3 df the variance is vast or infinite, and no guide."""
         return self.se**2 * (1 + 2 / np.maximum(self.df - 2, 1))

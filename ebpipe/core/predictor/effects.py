@@ -20,7 +20,7 @@ OUTLIERS = 0.01
 NODES = 14
 OCTAVES = np.arange(-4.0, 3.0)  # of the sd of a line or a curve, from the hyperprior's median
 CURVE = 0.25  # a curve's median sd, where that of the segments' effects is 1 and a line's is ½
-MOST_SEGMENTS = 2000  # from which the effects' sd is learned
+MOST_SEGMENTS = 4000  # from which the effects' sd is learned
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _own_weights(estimate: Array, variance: Array) -> tuple[Array, Array]:
         order[np.searchsorted(np.cumsum(1 / (1 + variance[order])), (1 / (1 + variance)).sum() / 2)]
     ]
     estimate = estimate - middle
-    some = order[:: len(order) // MOST_SEGMENTS + 1]
+    some = slice(None, None, len(order) // MOST_SEGMENTS + 1)
     knee = 1 / np.sqrt((1 / variance).sum())
     low, high = 0.0, np.arcsinh(3 * max(np.abs(estimate).max(), 3) / knee)
     for _ in range(4):

@@ -5,13 +5,14 @@ row's place. All that it asks of a shape and a likelihood is that log marginal, 
 differences.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg
 
-from ebpipe.core.arrays import Array, weighted_quantile
+from ebpipe.core.arrays import Array, Columns, Rows, map_blocks, weighted_quantile
 from ebpipe.core.families import Move
 from ebpipe.core.fitting.sample import Sample
 from ebpipe.core.mixture import Mixture
@@ -20,11 +21,15 @@ from ebpipe.core.predictor.covariates import WEAK_PRIOR_SD
 from ebpipe.core.predictor.effects import Estimate, Layout, solve
 from ebpipe.core.predictor.trend import Trend
 
-STEP = 0.03  # of a difference, in a row's standard errors or in a logarithm
+SLOPE_STEP, CURVATURE_STEP = 1e-4, 0.03
 MOST_ROUNDS = 15
 SETTLED = 0.2  # a change in posterior sds, as a root mean square
 STRATA, STRATUM_UNITS = 6, 300
-CURVATURE_ROWS = 20_000
+CURVATURE_ROWS = 10_000
+
+# For the shift, the log stretch or the spike's log odds: a natural length, the information that a conjugate shape
+# would give each row, and the scale of the hyperpriors.
+Direction = tuple[Array | float, Array, float]
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,7 @@ class State(NamedTuple):
 
     estimates: tuple[Estimate, ...]
     move: Move
+    rounds: int = 0  # that the last search took
     settled: bool = False
 
     @classmethod
@@ -106,9 +112,6 @@ class State(NamedTuple):
         apart = terms.location.matrix - location.anchors.repeat(sizes, axis=1)
         return np.einsum("ij,ij->j", location.covariance @ apart, apart) + location.variances.repeat(sizes)
 
-    def is_near(self, other: "State") -> bool:
-        return max(map(_change, other.estimates, self.estimates)) < 3 * SETTLED
-
     def centred(self, shape: Mixture, spike: float | None) -> tuple["State", Mixture]:
         """With the intercepts moved into the shape and the pivot."""
         shift, log_stretch, odds = (estimate.coefficients[0] for estimate in self.estimates)
@@ -116,7 +119,9 @@ class State(NamedTuple):
             shape, spike
         )
         estimates = tuple(e._replace(coefficients=np.append(0, e.coefficients[1:])) for e in self.estimates)
-        return State(estimates, self.move._replace(pivot=self.move.pivot + shift), self.settled), shape
+        return self._replace(
+            estimates=estimates, move=self.move._replace(pivot=self.move.pivot + shift)
+        ), shape
 
     def described(self, terms: Terms) -> tuple[Predictor, list[Effects]]:
         """In the stored form, with each segment's effects. The state must be centred."""
@@ -151,6 +156,7 @@ def refine(sample: Sample, terms: Terms, shape: Mixture, state: State, rounds: i
     middle = share @ level
     spread = share @ (variance + (level - middle) ** 2)
     has_odds = len(terms.spike.bounds) > 2 and 0.02 < float(shape.weights[is_spike].sum()) < 0.998
+    some = sample.thinned(CURVATURE_ROWS)
 
     for turn in range(rounds):
         place = state.place(terms)
@@ -158,14 +164,17 @@ def refine(sample: Sample, terms: Terms, shape: Mixture, state: State, rounds: i
         precision = 1 / (signal + data.noise(link.inverse(place.move.level(middle))))
         credibility = signal * precision
         placed = replace(sample, place=place, design=None)
-        here, strata = placed.log_density(shape), _strata(credibility, units)
         unit = 1 / np.sqrt(units @ precision**2 / (units @ precision))
-        # For each of the three: a step, the information that a conjugate shape would give, a hyperprior's scale.
-        directions = [(STEP / np.sqrt(precision), precision, unit), (STEP, 2 * credibility**2, 1.0)]
-        directions += [(STEP, credibility / 4, 1.0)] * has_odds
+        directions: list[Direction] = [
+            (1 / np.sqrt(precision), precision, unit),
+            (1.0, 2 * credibility**2, 1.0),
+        ]
+        directions += [(1.0, credibility / 4, 1.0)] * has_odds
         estimates, change = list(state.estimates), 0.0
-        for k, (step, working, scale) in enumerate(directions):
-            score, weight = _scores(placed, shape, here, k, step, working, strata)
+        found_scores = _scores(placed, shape, directions, credibility, some)
+        for k, ((_, working, scale), (score, weight)) in enumerate(
+            zip(directions, found_scores, strict=True)
+        ):
             pull = 0.0
             if k == 0:
                 leverage = np.clip(weight * state.variance(terms), 0, 1)
@@ -178,46 +187,52 @@ def refine(sample: Sample, terms: Terms, shape: Mixture, state: State, rounds: i
             estimates[k] = _stepped(
                 layout, last, found, link.stride / 2 if k == 0 else 1.0, 1 if turn < 6 else 0.5
             )
-            change = max(change, _change(last, estimates[k]))
-        state = State(tuple(estimates), state.move, change < SETTLED)
+
+            change = max(change, _change(last, estimates[k], scale))
+        state = State(tuple(estimates), state.move, turn + 1, change < SETTLED)
         if state.settled:
             break
     return state
 
 
-def _strata(credibility: Array, units: Array) -> Array:
-    count = int(np.clip(units.sum() // STRATUM_UNITS, 1, STRATA))
-    some = slice(None, None, len(units) // CURVATURE_ROWS + 1)
-    edges = weighted_quantile(credibility[some], units[some], np.arange(1, count) / count)
-    return np.searchsorted(edges * (1 + 1e-9), credibility)
-
-
 def _scores(
-    sample: Sample,
-    shape: Mixture,
-    here: Array,
-    direction: int,
-    step: Array | float,
-    working: Array,
-    strata: Array,
-) -> tuple[Array, Array]:
-    """Each row's score, and its expected information: the working one, scaled to its stratum's curvature.
+    sample: Sample, shape: Mixture, directions: list[Direction], credibility: Array, some: Rows
+) -> Iterator[tuple[Array, Array]]:
+    """Each row's score in each direction, and its expected information.
 
-    Both are divided by Pearson's dispersion, so that a shape which fits badly finds no false trend.
+    That is the working information, scaled to the curvature of like rows among `some`. Both are divided by
+    Pearson's dispersion, so that a shape which fits badly finds no false trend.
     """
-    assert sample.place
-    nudges: list[Array | float] = [0.0, 0.0, 0.0]
-    sides = []
-    for sign in (-1, 1):
-        nudges[direction] = sign * step
-        sides.append(replace(sample, place=sample.place.nudged(*nudges)).log_density(shape))
-    score, curvature = (sides[1] - sides[0]) / (2 * step), (2 * here - sides[0] - sides[1]) / step**2
-    expected, observed, squares = (
-        np.bincount(strata, sample.units * v) + 1e-300 for v in (working, curvature, score**2)
-    )
-    information = np.maximum(observed, np.minimum(expected, squares))
-    dispersion = np.maximum(squares / information, 1)
-    return score / dispersion[strata], working * (information / dispersion / expected)[strata]
+
+    def differences(rows: Rows, steps: list[float]) -> Array:
+        """The change in log density for each step in each direction."""
+        part = sample.take(rows)
+        assert part.place
+        places = [part.place]
+        for k, (length, _, _) in enumerate(directions):
+            own = length[rows] if isinstance(length, np.ndarray) else length
+            places += [part.place.nudged(*[0.0] * k, step * own) for step in steps]
+        logs = part.log_densities(shape, places)
+        return (logs[1:] - logs[0]).reshape(len(directions), len(steps), -1)
+
+    def block(rows: slice) -> Columns:
+        return {str(k): change[0] for k, change in enumerate(differences(rows, [SLOPE_STEP]))}
+
+    slopes = map_blocks(block, len(sample), shape.size * (len(directions) + 1)).values()
+    bends = differences(some, [-CURVATURE_STEP, CURVATURE_STEP]).sum(axis=1)
+    count = int(np.clip(sample.size // STRATUM_UNITS, 1, STRATA))
+    edges = weighted_quantile(credibility[some], sample.units[some], np.arange(1, count) / count)
+    strata = np.searchsorted(edges * (1 + 1e-9), credibility)
+    for (length, working, _), slope, bend in zip(directions, slopes, bends, strict=True):
+        score = slope / (SLOPE_STEP * length)
+        curvature = -bend / np.broadcast_to((CURVATURE_STEP * length) ** 2, len(sample))[some]
+        expected, observed, squares = (
+            np.bincount(strata[some], sample.units[some] * values, count) + 1e-300
+            for values in (working[some], curvature, score[some] ** 2)
+        )
+        information = np.maximum(observed, np.minimum(expected, squares))
+        dispersion = np.maximum(squares / information, 1)
+        yield score / dispersion[strata], working * (information / dispersion / expected)[strata]
 
 
 def _stepped(layout: Layout, last: Estimate, found: Estimate, longest: float, pace: float) -> Estimate:
@@ -228,7 +243,10 @@ def _stepped(layout: Layout, last: Estimate, found: Estimate, longest: float, pa
     return found._replace(coefficients=last.coefficients + pace * step, effects=effects)
 
 
-def _change(last: Estimate, found: Estimate) -> float:
-    coefficients = (found.coefficients - last.coefficients) ** 2 / (np.diag(found.covariance) + 1e-300)
-    effects = (found.effects - last.effects) ** 2 / (found.variances + found.covariance[0, 0] + 1e-300)
-    return float(np.sqrt(max(coefficients.mean(), effects.mean(), effects.max() / 25)))
+def _change(last: Estimate, found: Estimate, unit: float) -> float:
+    """In posterior sds, where none counts as less than a small part of a row's own uncertainty."""
+    coefficients = (found.coefficients - last.coefficients) ** 2 / (
+        np.diag(found.covariance) + (unit / 200) ** 2
+    )
+    effects = (found.effects - last.effects) ** 2 / (found.variances + (unit / 20) ** 2)
+    return float(np.sqrt(max(coefficients.mean(), effects.mean(), effects.max() / 100)))

@@ -10,11 +10,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ebpipe.core.arrays import Array, Columns, weighted_quantile
+from ebpipe.core.families import WIDEST as WIDEST_VARIANCE
 from ebpipe.core.families import Atoms, Family
 from ebpipe.core.fit import Fit, Parameter
 from ebpipe.core.fitting.dirichlet import Hyperprior, draw_weights
+from ebpipe.core.fitting.evidence import Evidence
 from ebpipe.core.fitting.merging import merge_order
 from ebpipe.core.fitting.sample import Sample
+from ebpipe.core.fitting.solver import maximise
 from ebpipe.core.likelihoods.binomial import ONE_TRIAL
 from ebpipe.core.mixture import Mixture
 from ebpipe.core.model import Draws, Model, Shape
@@ -27,7 +30,7 @@ FINEST, WIDEST = -4, 1  # the widths that all tables get, in octaves from the da
 REACH = 2.5  # spreads from the centre that those lattices fill. Beyond, kernels lie only near rows
 MOST_NEAR_ROWS, MOST_OCTAVES = 24, 24
 GRID_CELLS = 200_000  # in the draws on a given grid
-DRAW_GROUPS, AVERAGED_GROUPS = 28, 10
+DRAW_GROUPS, AVERAGED_GROUPS, WORKING_GROUPS = 24, 10, 4
 
 
 class Effort(NamedTuple):
@@ -35,7 +38,7 @@ class Effort(NamedTuple):
     work: float  # bins visited
 
 
-FULL, BESIDE_PLUGIN, BRIEF = Effort(2000, 1.2e8), Effort(1000, 4e7), Effort(100, 8e6)
+FULL, BESIDE_PLUGIN = Effort(3200, 1.5e8), Effort(960, 5e7)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Kernels:
     components: Family
     hyperprior: Hyperprior
     blur: float  # a variance on the link's scale, within which kernels are as good as alike
+    is_bell: Array | bool = False
 
     @classmethod
     def lattice(cls, sample: Sample) -> Self:
@@ -52,7 +56,16 @@ class Kernels:
         data, link = rows.data, rows.data.link
         position, error = rows.unmoved.linked()
         centre, spread, noise = _extent(position, error, rows.units, bell, is_discrete=data.is_discrete)
-        level, width, base = _lattices((position - centre) / spread, error / spread, rows.units)
+        # A row is far if the lattices' edge explains it badly. A count of 0 may be anywhere below its position.
+        edge = link.inverse(np.clip(position, centre - REACH * spread, centre + REACH * spread))
+        own = rows.unmoved
+        is_far = (np.abs(position - centre) > REACH * spread) & (
+            own.log_density(own.raw) - own.log_density(edge) > 2
+        )
+        widest = np.floor(np.log2(np.sqrt(WIDEST_VARIANCE) / spread)) if data.is_discrete else np.inf
+        level, width, base = _lattices(
+            (position - centre) / spread, error / spread, rows.units, is_far, widest
+        )
         bounds = [] if sample.zero_truncated else [b for b in (link.low, link.high) if np.isfinite(b)]
         with np.errstate(divide="ignore"):
             points = link.of(np.unique([*bounds, *([] if sample.spike is None else [sample.spike])]))
@@ -62,26 +75,38 @@ class Kernels:
         )
         base = np.concatenate([np.zeros(len(points)), bell.mass, base / base.sum()]) / 2
         counts = SPIKE_COUNT * (np.arange(len(base)) < len(points))
+        is_bell = np.isin(np.arange(len(base)) - len(points), np.arange(len(bell.mass)))
         hyperprior = Hyperprior(base, TOTAL, atoms_for(sample.size), counts)
         blur = min(noise / 9, bell.mass @ bell.variance / 25)
-        return cls(data.kernels(levels[:, None], variances[:, None]), hyperprior, blur)
+        return cls(data.kernels(levels[:, None], variances[:, None]), hyperprior, blur, is_bell)
 
     def draw(self, log_evidence: Array, sample: Sample, effort: Effort, rng: np.random.Generator) -> Draws:
         shares = draw_weights(log_evidence, sample.bins.totals, self.hyperprior, *effort, rng)
         used = shares.any(axis=0)
         weights = np.full(len(shares), 1 / len(shares))
-        return Draws(self.components.select(used), weights, shares[:, used], 0.0, sample.size <= MANY_UNITS)
+        return Draws(
+            self.components.select(used), weights, shares[:, used], 0.0, sample.size <= MANY_UNITS, self
+        )
 
-    def shape(
-        self, sample: Sample, effort: Effort, rng: np.random.Generator, groups: int = DRAW_GROUPS
-    ) -> Shape:
+    def shape(self, sample: Sample, effort: Effort, rng: np.random.Generator) -> Shape:
         """The posterior, with like kernels merged. Its plug-in prior is its mean."""
         draws = self.draw(sample.bins.log_evidence(self.components), sample, effort, rng)
-        many, few = _merged(draws, sample, self.blur, [groups, min(groups, AVERAGED_GROUPS)])
+        many, few = _merged(draws, sample, self.blur, [DRAW_GROUPS, AVERAGED_GROUPS])
         averaged = (many if draws.for_rows else few).averaged()
         return Shape(
             averaged, averaged, many, sample.spike, null=0 if many.components.is_point()[0, 0] else None
         )
+
+    def best(self, sample: Sample) -> Mixture:
+        """A quick, smooth fit of a few kernels: the most likely weights, with √units pseudo-counts on the bell.
+
+        Sampling error is of that order, so the bell is kept wherever the data do not plainly depart from it.
+        """
+        counts = self.hyperprior.counts + np.sqrt(sample.size) * self.hyperprior.base * self.is_bell
+        evidence = Evidence.of_table(sample.bins.log_evidence(self.components), sample.bins.totals)
+        weights = maximise(evidence, counts, aim=1e-6).weights
+        draws = Draws(self.components.select(weights > 0), np.ones(1), weights[None, weights > 0])
+        return _merged(draws, sample, self.blur, [WORKING_GROUPS])[0].averaged()
 
     def on_grid(self, points: Array, sample: Sample, rng: np.random.Generator) -> Draws:
         """The posterior where θ can be nowhere else: each point takes each kernel's mass around it."""
@@ -150,20 +175,23 @@ def _extent(
     return float(np.clip(level, median - reach, median + reach)), float(spread), float(noise)
 
 
-def _lattices(position: Array, error: Array, units: Array) -> Array:
-    """Centres, widths and base masses, for rows in units of their spread about their centre."""
-    is_far = np.abs(position) > np.maximum(REACH, 2 * error)
+def _lattices(position: Array, error: Array, units: Array, is_far: Array, limit: float) -> Array:
+    """Centres, widths and base masses, for rows in units of their spread about their centre.
+
+    No octave is above `limit`.
+    """
     finest = np.clip(np.floor(np.log2(weighted_quantile(error, units, 0.25) / 2)), FINEST - 6, FINEST)
     widest = np.ceil(np.log2(np.abs(position[is_far]).max(initial=2.0**WIDEST)))
     beyond = np.linspace(WIDEST, widest, int(min(widest - WIDEST, MOST_OCTAVES)) + 1)[1:]
-    parts = []
-    for octave in np.append(np.arange(finest, WIDEST + 1), beyond):
+    octaves, parts = np.append(np.arange(finest, WIDEST + 1), beyond), []
+    octaves = octaves[octaves <= max(limit, FINEST)]
+    for octave in octaves:
         width = 2.0**octave
         near_rows = (is_far if octave >= FINEST else error < 4 * width) & (error < 8 * width)
         cells, index = np.unique(np.rint(position[near_rows] / width), return_inverse=True)
         crowds = np.bincount(index, units[near_rows])
         # A narrow kernel far out is for a crowd: on one row it would only hand back the row's own noise.
-        crowds *= (crowds > 2) | (np.abs(cells) <= 4)
+        crowds *= (crowds > 2) | (np.abs(cells) <= 4) | (octave == octaves[-1])
         cut = np.sort(crowds)[-MOST_NEAR_ROWS - 1] if len(crowds) > MOST_NEAR_ROWS else 0
         filled = np.arange(-int(REACH / width), int(REACH / width) + 1) if octave >= FINEST else []
         centre = width * np.union1d(filled, cells[crowds > cut * (1 + 1e-9)])
@@ -194,5 +222,5 @@ def _merged(draws: Draws, sample: Sample, blur: float, sizes: list[int]) -> list
         fields = zip(vars(family).values(), vars(slabs).values(), strict=True)
         components = type(family)(*(np.vstack([old[is_point], new]) for old, new in fields))
         shares = np.hstack([draws.shares[:, is_point], draws.shares[:, ~is_point] @ np.eye(len(mean))[group]])
-        found.append(Draws(components, draws.weights, shares, 0.0, draws.for_rows))
+        found.append(replace(draws, components=components, shares=shares))
     return found

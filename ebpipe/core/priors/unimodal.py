@@ -15,7 +15,7 @@ from ebpipe.core.fitting.sample import Sample
 from ebpipe.core.fitting.solver import Solution, solve_weights
 from ebpipe.core.links import IDENTITY
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.model import Shape
+from ebpipe.core.model import Place, Shape
 from ebpipe.core.priors.free import TOTAL, Effort, Kernels, atoms_for
 from ebpipe.core.slabs import Laplaces, Uniforms
 
@@ -154,10 +154,8 @@ class Problem:
         assert shape.draws and shape.averaged
         rows = self.binned.sample
         se = rows.data.linked()[1]
-        up, down = (
-            replace(rows, data=rows.data.unmoved(Move(IDENTITY, shift=shift))).log_density(shape.averaged)
-            for shift in (1e-3 * se, -1e-3 * se)
-        )
+        places = [Place(Move(IDENTITY, shift=shift * se)) for shift in (1e-3, -1e-3)]
+        up, down = rows.log_densities(shape.averaged, places)
         least = rows.units @ (1 / (se**2 + shape.averaged.moments[1]))  # a normal prior has the least
         variance = 1 / max(rows.units @ ((up - down) / (2e-3 * se)) ** 2, least)
         draws = replace(shape.draws, components=shape.draws.components.widened(variance))
