@@ -52,10 +52,13 @@ def test_fit_stores_and_writes_what_python_gives(ebpipe_cli, claims):
 
 
 def test_score_applies_the_stored_prior(ebpipe_cli, claims):
-    ebpipe_cli(*FIT, "--out", "fitted.csv", "--no-validate")
+    ebpipe_cli(*FIT, "--no-validate")
     status, out, _ = ebpipe_cli("score", "claims.csv")
     assert status == 0
-    assert_frame_equal(pl.read_csv(io.StringIO(out)), pl.read_csv("fitted.csv"))
+    expected = ebpipe.fit(claims, "gamma_poisson", count="claims", exposure="years", by="region").score(
+        claims
+    )
+    assert_frame_equal(pl.read_csv(io.StringIO(out), schema=expected.schema), expected)
 
 
 def test_validate_checks_a_stored_fit_and_sees_it_tampered_with(ebpipe_cli, claims):

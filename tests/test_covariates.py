@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 import statsmodels.formula.api as smf
 from polars.testing import assert_frame_equal, assert_series_equal
+from projects import CLAIMS, UNCHECKED, Folder
 
 import ebpipe
 from ebpipe.analysis.scoring import Scorer
@@ -33,7 +34,7 @@ def fit(table, *covariates, **options):
 @pytest.mark.parametrize(
     ("covariates", "reference"),
     [
-        (["log(SIZE)"], "np.log(size)"),
+        (["log (SIZE)"], "np.log(size)"),
         (["age", "I(age^2 / 10)"], "age + I(age**2)"),
         (["poly(age, 3)"], "age + I(age**2) + I(age**3)"),
         (["bs(age, knots=[3, 6])"], "bs(age, knots=[3, 6])"),
@@ -128,6 +129,7 @@ def test_a_columns_own_name_is_just_that_column(table, name):
         ("bs(age, df=1000)", "up to 30"),
         ("bs(age, dof=4)", "Did you mean 'df'"),
         ("bs(age, knots=[99])", "within the values' range"),
+        ("ns(age, 1)", "a larger df"),
         ("poly(size, 5)", "needs 6 distinct values"),
         ("log(bs(age))", "within arithmetic"),
         ("log(zone)", "zone is missing or not a number"),
@@ -161,6 +163,19 @@ def test_terms_pass_through_the_warehouse(table, ebpipe_cli):
     assert_frame_equal(pl.read_parquet("fitted.parquet"), result.rows)
     assert ebpipe_cli("score", "t.csv", "--out", "scored.parquet")[0] == 0
     assert_frame_equal(pl.read_parquet("scored.parquet"), result.score(table))
+
+
+def test_the_gate_reads_tonights_rows_with_the_stored_terms(table, tmp_path):
+    folder = Folder.make(tmp_path, f"{UNCHECKED}{CLAIMS.replace('id = [', '# ')}covariates = {TERMS}")
+    usual, kinds = table.rename({"n": "claims"}), []
+    for night in (
+        usual[:600],
+        usual[600:].rename(str.upper),
+        usual[:600].with_columns(pl.col("claims") * 100),
+    ):
+        night.write_csv(tmp_path / "policies.csv")
+        kinds.append(folder.run().outcomes[0].kind)
+    assert kinds == ["published", "published", "held"]
 
 
 def test_plain_columns_load_no_formula_library():

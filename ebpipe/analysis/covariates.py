@@ -80,7 +80,7 @@ def learn_covariates(
 
     known = {part: learn(part) for part in {part: None for term in expanded for part in term}}
     keys = {part: (factor.text, factor.levels is None) for part, (factor, _) in known.items()}
-    terms: dict[frozenset[tuple[str, bool]], Sequence[Expression]] = {frozenset(): ()}  # with the intercept
+    terms: dict[frozenset[tuple[str, bool]], tuple[Expression, ...]] = {frozenset(): ()}  # the intercept
     for term in expanded:
         terms.setdefault(frozenset(keys[part] for part in term), term)
     covariates, size = [], 0

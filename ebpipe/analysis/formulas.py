@@ -155,7 +155,7 @@ def _masked(text: str) -> tuple[str, list[str]]:
     def mask(match: re.Match[str]) -> str:
         return match[1] or f"_{names.setdefault(match[2].strip('`'), len(names))}"
 
-    return COLUMN_OR_CONSTANT.sub(mask, text).replace("^", "**"), list(names)
+    return re.sub(r"\s+\(", "(", COLUMN_OR_CONSTANT.sub(mask, text)).replace("^", "**"), list(names)
 
 
 def _quoted(name: str) -> str:
@@ -296,6 +296,7 @@ def _transform(name: str, x: Array, options: dict[str, Any], state: dict[str, An
         return np.array(list(basis_spline(x, **options, extrapolation="clip", _state=state).values()))
     # These columns sum to 1, so one is left out. The df of ns, and of a centred cr, counts those that remain.
     df = options.get("df")
-    size = {"df": df + 1 if df and (name == "ns" or "constraints" in options) else df}
-    basis = natural_cubic_spline(x, **size, knots=options.get("knots"), extrapolation="clip", _state=state)
+    df = df + 1 if df and (name == "ns" or "constraints" in options) else df
+    require(options.get("knots") or (df or 0) > 2, "it needs knots, or a larger df.")
+    basis = natural_cubic_spline(x, df, options.get("knots"), extrapolation="clip", _state=state)
     return np.array(list(basis.values()))[1:]
