@@ -9,16 +9,18 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
+import numpy as np
 import polars as pl
 import pytest
 from projects import CLAIMS, UNCHECKED, Folder, policies
 
+from ebpipe.cli.summary import show_run
 from ebpipe.core.errors import InputError
 from ebpipe.pipeline import analyse
 from ebpipe.report import drawing, page
 from ebpipe.report.page import write_report
 from ebpipe.validation.verdicts import SCHEMA, judge
-from ebpipe.warehouse.database import locked, writing
+from ebpipe.warehouse.database import locked, reading, writing
 
 HOSTILE = '<script>document.title = "run"</script> $x^$ & 東京'
 
@@ -52,6 +54,34 @@ def test_the_page_opens_with_the_verdict_and_gives_the_comparison(tmp_path):
     mean = folder.one("select value from parameters where name = 'prior_mean'")
     assert f"Across 2,000 units, the average true rate is {mean:.3g}" in text
     assert "MASS::fitdistr R 4.5.3, MASS 7.3 shape Passed 1.5 1.50002 2e-5 0.0001 4 ms 250 ms" in text
+
+
+def test_a_misfit_is_published_and_its_advice_is_given_once(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    clusters = pl.DataFrame({"x": rng.normal(rng.choice([-4, 4], 900)), "group": rng.integers(0, 3, 900)})
+    analysis = '[analyses.a]\ndataset = "t"\nmethod = "normal"\nz = "x"\nby = "group"\n'
+    folder = Folder.make(tmp_path, f'{UNCHECKED}[datasets.t]\npath = "t.csv"\n{analysis}')
+    clusters.write_csv(tmp_path / "t.csv")
+    fit = ["fit", tmp_path / "t.csv", "normal", "--z", "x", "--by", "group", "--no-validate", "--name", "a"]
+    for command in (fit, ["status"]):
+        assert folder.cli(*command) == 0
+        assert "".join(capsys.readouterr()).count("Use auto.") == 1
+    for kind in ("published", "unchanged"):
+        run = folder.run()
+        assert [outcome.kind for outcome in run.outcomes] == [kind]
+        with reading(folder.warehouse) as connection:
+            show_run(connection, run)
+        assert "".join(capsys.readouterr()).count("Use auto.") == 1
+    assert folder.rows("select distinct status from fits") == [("misfit",)]
+
+    text = text_of(write_report(folder.warehouse))
+    assert "Needs attention a : Misfit: The units are more" in text
+    assert text.count("Use auto.") == 2  # there, and in its own section
+    assert re.search(r"Does the model fit\? Misfit .* \(pooled\) shape \S+ \S+ Misfit", text)
+
+    fits = "select count(distinct run_id) from history.diagnostics"
+    assert (folder.one(fits), folder.cli("prune", "--keep", "1"), folder.one(fits)) == (2, 0, 1)
+    assert (folder.cli("drop", "a"), folder.one("select count(*) from diagnostics")) == (0, 0)
 
 
 def test_checks_that_were_not_run_are_never_shown_as_passed(tmp_path):

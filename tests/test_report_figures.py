@@ -59,6 +59,8 @@ def line(axes, label):
         ("gamma_poisson", "count exposure by", {}, WITH_PRIOR | {"Segment by segment"}),
         ("hierarchical", "count", {}, WITH_PRIOR | {"The joint posterior of shape and rate"}),
         ("g_model", "successes trials", {}, WITH_PRIOR),
+        ("auto", "count exposure by", {}, WITH_PRIOR | {"Segment by segment"}),
+        ("auto", "estimate se", {}, WITH_PRIOR),
         ("ash", "estimate se", {"components": "uniform"}, WITH_PRIOR),
         ("james_stein", "z", {}, SHRUNK | {"Risk curves"}),
         (
@@ -122,6 +124,16 @@ def test_the_prior_its_risk_and_its_frequencies_match_their_closed_forms():
     theta, error = line(risks, "Shrunk")
     kept = sd**2 / (sd**2 + 1)
     assert error == pytest.approx(np.hypot(kept, (1 - kept) * (theta - mean)), rel=1e-4)
+
+
+def test_the_fitted_frequencies_follow_a_trend():
+    exposure = np.tile([1, 8], N)
+    count = np.random.default_rng(1).poisson(np.where(exposure == 1, 8, 1))
+    table = pl.DataFrame({"count": count, "exposure": exposure})
+    x, fitted = line(
+        panel(fit("gamma_poisson", "count exposure", table, trend=True), "Observed and fitted"), "Fitted"
+    )
+    assert fitted == pytest.approx(N * (stats.poisson.pmf(x, 1) + stats.poisson.pmf(x, 8)), abs=N / 20)
 
 
 def test_p_values_of_the_largest_segment_meet_the_line_at_the_last_discovery():

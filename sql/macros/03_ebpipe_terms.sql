@@ -2,8 +2,9 @@
 create or replace macro ebpipe_terms(given, covariates) as list_transform(covariates, lambda _c: list_transform(
     [list_filter(map_entries(given::map(varchar, json)), lambda _e: lower(_e.key) = lower(_c."column"))[1]],
     lambda _cell: case
-        when len(_c.factors) > 0
-            then error('The prior depends on the term ' || _c."column" || ', which SQL does not compute. Use `ebpipe score`.')
+        when len(_c.factors) > 0 then error(
+            'The prior depends on the term ' || _c."column" || ', which SQL does not compute. Use `ebpipe score`.'
+        )
         when _cell is null
             then error('The prior depends on ' || _c."column" || '. Pass covariates := {name: value, ...}.')
         when _c.levels is null then case

@@ -1,4 +1,4 @@
-create or replace macro ebpipe_dot(a, b) as if(len(a) > 0, list_dot_product(a, b), 0);
+create or replace macro ebpipe_dot(a, b) as case when len(a) > 0 then list_dot_product(a, b) else 0 end;
 
 -- A linear predictor's mean and variance, as polynomials in the trend's basis, which takes the places past `size`.
 -- `design` is a row's with a basis of 0. Null coefficients stand for no predictor, and a null covariance for no error.
@@ -9,7 +9,9 @@ create or replace macro ebpipe_linear(coefficients, covariance, effect, design, 
         lambda _pull: {
             'mean': ebpipe_dot(coefficients, design) + coalesce(effect.mean, 0),
             'slopes': coefficients[size + 1:],
-            'variance': if(_pull is null, 0, ebpipe_dot(_pull, _apart) + coalesce(effect.variance, 0)),
+            'variance': case
+                when _pull is null then 0 else ebpipe_dot(_pull, _apart) + coalesce(effect.variance, 0)
+            end,
             'pull': _pull[size + 1:],
             'covariance': list_transform(covariance[size + 1:], lambda _line: _line[size + 1:])
         }

@@ -65,15 +65,15 @@ create or replace macro ebpipe_priors(analysis_name, wanted, segment_value, cova
             'priors': list_transform(
                 case when is_bayesian then [true] when is_averaged then [false, true] else [false] end,
                 lambda _is_averaged: {
-                    'kernels': if(_is_averaged, averaged_kernels, fitted_kernels),
+                    'kernels': case when _is_averaged then averaged_kernels else fitted_kernels end,
                     'location': ebpipe_linear(
-                        if(_is_averaged, predictor.location.coefficients, predictor.plugin),
-                        if(_is_averaged, predictor.location.covariance, null),
+                        case when _is_averaged then predictor.location.coefficients else predictor.plugin end,
+                        case when _is_averaged then predictor.location.covariance end,
                         model.effects.location, design, size
                     ),
                     'scale': ebpipe_linear(
                         predictor.scale.coefficients,
-                        if(_is_averaged, predictor.scale.covariance, null),
+                        case when _is_averaged then predictor.scale.covariance end,
                         model.effects.scale, design, size
                     )
                 }

@@ -1,5 +1,6 @@
--- One row per analysis and segment: its effects, and which shape and predictor it has. The pooled prior has a null segment.
-with models as (
+-- One row per analysis and segment: its effects, shape and predictor. The pooled prior has a null segment.
+-- The JSON is read before it is unnested, or each segment would get a copy of all of it.
+with analyses as materialized (
     select
         analysis,
         case
@@ -11,12 +12,14 @@ with models as (
         coalesce(json_array_length(model, '$.arguments.by'), 0) as by_columns,
         from_json(model -> 'covariates', '[{"column": "varchar", "levels": ["varchar"], "factors": ["json"]}]')
             as covariates,
-        unnest(list_append(
+        list_append(
             map_entries((model -> 'models')::map(varchar, json)),
             {'key': null, 'value': model -> 'pooled'}
-        )) as entry
+        ) as entries
     from main.scorers
-)
+),
+
+models as (select * exclude (entries), unnest(entries) as entry from analyses)
 
 select
     analysis,

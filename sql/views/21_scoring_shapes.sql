@@ -13,14 +13,15 @@ parsed as (
             json_array(stored -> 'prior', stored -> 'averaged'),
             '[{"family": "varchar", "weight": ["double"], "at": ["double"], "mean": ["double"], "sd": ["double"],
                "shape": ["double"], "rate": ["double"], "alpha": ["double"], "beta": ["double"]}]'
-        ) as mixtures
+        ) as mixtures,
+        ['atom', 'normal', 'gamma', 'beta'] as kernel_families
     from shapes
 ),
 
 reduced as (
     select
         *,
-        list_transform(mixtures, lambda p: case when p.family in ('atom', 'normal', 'gamma', 'beta') then list_transform(
+        list_transform(mixtures, lambda p: case when p.family in kernel_families then list_transform(
             list_transform(list_zip(p.weight, p."at", p.mean, p.sd, p.shape, p.rate, p.alpha, p.beta), lambda k: {
                 'weight': k[1],
                 'mean': coalesce(k[2], k[3], k[5] / k[6], k[7] / (k[7] + k[8])),

@@ -3,7 +3,8 @@ with placed as (
     select
         *,
         len(predictor.terms) + 1 as size,
-        list_transform([fitted_kernels, if(is_averaged, averaged_kernels, fitted_kernels)], lambda kernels: case
+        case when is_averaged then averaged_kernels else fitted_kernels end as sd_kernels,
+        list_transform([fitted_kernels, sd_kernels], lambda kernels: case
             when len(kernels) = 1 and se_power = 0 then ebpipe_moved(kernels, likelihood, {
                 'pivot': coalesce(predictor.pivot, 0),
                 'keeps_strength': coalesce(predictor.keeps_strength, true),

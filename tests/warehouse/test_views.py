@@ -68,7 +68,8 @@ def test_every_view_and_column_has_a_comment(full):
 def test_r_reads_every_view(full):
     with reading(full.warehouse) as connection:
         names = relations(connection)
-    names.remove("main.conjugate_priors")  # which needs the json extension, and R's duckdb comes without
+    # These need the json extension, and R's duckdb comes without.
+    names = [name for name in names if not name.startswith(("main.conjugate_priors", "main.scoring_"))]
     assert count_in_r(full.warehouse.database, names) == [
         full.one(f"select count(*) from {n}") for n in names
     ]
