@@ -66,6 +66,7 @@ def test_a_misfit_is_published_and_its_advice_is_given_once(tmp_path, capsys):
     for command in (fit, ["status"]):
         assert folder.cli(*command) == 0
         assert "".join(capsys.readouterr()).count("Use auto.") == 1
+    clusters.tail(-1).write_csv(tmp_path / "t.csv")
     for kind in ("published", "unchanged"):
         run = folder.run()
         assert [outcome.kind for outcome in run.outcomes] == [kind]

@@ -161,7 +161,9 @@ def _population(study: Study) -> str | None:
     among = f"Across {count(study.units, 'unit')}"
     if study.options.get("zero_truncated"):
         among += " and those that went unseen"
-    where = " for a typical unit" * ("covariates" in study.spec.roles or study.has_trend)
+    where = " at typical precision" * study.has_trend
+    if "covariates" in study.spec.roles:
+        where = " at the centre of the covariates"
     mean = 0 if spread and abs(mean) < spread / 500 else mean
     said = f"{among}, the average true {quantity(study)}{where} is {_theta(study, mean)}"
     if spread:

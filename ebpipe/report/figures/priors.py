@@ -13,6 +13,7 @@ from ebpipe.report.study import Study
 from ebpipe.report.words import level, number, percent, quantity
 
 MOST_POINTS = 400
+LEAST_MASS = 0.01
 
 
 @chart("The prior", when=lambda study: study.mixture)
@@ -58,10 +59,12 @@ def prior(study: Study, axes: Axes) -> str:
     axes.plot(x, density, color=BLUE, label="Prior" if others else None)
     axes.set_ylim(0, top)
     finish(axes, f"True {quantity(study)}", "Density")
+    point &= weights >= LEAST_MASS  # a line of full height would make too much of less
     for at, weight in zip(mean[point], weights[point], strict=True):
         axes.axvline(at, 0, 0.92, color=BLUE)
         text, place = f"{percent(weight)} at exactly {number(at)}", axes.get_xaxis_transform()
-        axes.annotate(text, (at, 0.9), (6, 0), xycoords=place, textcoords="offset points", size=9)
+        offset, side = ((-6, -12), "right") if at >= x[-1] else ((6, 0), "left")
+        axes.annotate(text, (at, 0.9), offset, xycoords=place, textcoords="offset points", ha=side, size=9)
     return caption
 
 
