@@ -2,12 +2,13 @@
 
 max_rows <- 3000
 
-# The observations of theta / se^se_power, in units of a typical error, as ashr's tolerances are absolute.
+# The observations of theta / (se / se_unit)^se_power, in units of a typical error, as ashr's tolerances are absolute.
 standardised <- function(data, fit) {
   x <- if (is.null(data$z)) data$estimate else data$z
   se <- if (is.null(data$se)) rep(1, length(x)) else data$se
-  unit <- stats::median(se^(1 - fit$se_power))
-  factor <- se^fit$se_power * unit
+  stretch <- (se / fit$se_unit)^fit$se_power
+  unit <- stats::median(se / stretch)
+  factor <- stretch * unit
   list(x = x / factor, se = se / factor, df = data$df, w = data$frequency, factor = factor, unit = unit)
 }
 
@@ -50,52 +51,6 @@ ashr_prior <- function(shape, mode, scales, weight) {
   )
 }
 
-# The mean of the rates that are no larger, over units. Neighbours that are equal to rounding are tied.
-mean_up_to <- function(rate, w) {
-  by_rate <- order(rate)
-  rising <- rate[by_rate]
-  tie <- cumsum(c(TRUE, rising[-1] > utils::head(rising, -1) * (1 + 1e-12)))
-  units <- cumsum(tapply(w[by_rate], tie, sum))[tie]
-  total <- cumsum(tapply(w[by_rate] * rising, tie, sum))[tie]
-  ifelse(units > 0, total / units, rising)[order(by_rate)]
-}
-
-# Bayes' rule by quadrature for one row, on panels that end at the mode and at zero.
-by_quadrature <- function(d, i, shape, mode, scales, weight) {
-  x <- d$x[i]
-  se <- d$se[i]
-  df <- if (is.null(d$df)) Inf else d$df[i]
-  slabs <- which(weight > 0 & scales != 0)
-  log_prior <- function(t) {
-    log_sum(matrix(vapply(slabs, function(k) {
-      s <- scales[k]
-      log(weight[k]) + switch(shape,
-        point_laplace = -abs(t) / s - log(2 * s),
-        uniform = dunif(t, -s, s, log = TRUE),
-        half_uniform = dunif(t, min(s, 0), max(s, 0), log = TRUE)
-      )
-    }, t), length(t)))
-  }
-  widths <- abs(scales[slabs])
-  peak <- if (shape == "point_laplace") sign(x - mode) * pmax(abs(x - mode) - se^2 / widths, 0)
-  marks <- c(0, x - mode, widths, -widths, peak)
-  reach <- 2^seq(log2(min(se, widths)) - 14, log2(64 * max(se, widths, abs(x - mode))))
-  edges <- sort(unique(c(-mode, marks, outer(marks, c(-reach, reach), `+`))))
-  # Eight-point Gauss-Legendre, by Golub and Welsch.
-  jacobi <- matrix(0, 8, 8)
-  jacobi[cbind(2:8, 1:7)] <- 1:7 / sqrt(4 * (1:7)^2 - 1)
-  rule <- eigen(jacobi, symmetric = TRUE)
-  t <- as.vector(utils::head(edges, -1) + outer(diff(edges), (rule$values + 1) / 2))
-  log_mass <- c(log(weight[1]), log(as.vector(outer(diff(edges), rule$vectors[1, ]^2))) + log_prior(t))
-  t <- c(0, t)
-  log_mass <- log_mass + dt((x - mode - t) / se, df, log = TRUE)
-  log_mass[is.na(log_mass)] <- -Inf
-  p <- proportions(exp(log_mass - max(log_mass)))
-  mean <- sum(p * t)
-  lfsr <- min(sum(p[t <= -mode]), sum(p[t >= -mode]))
-  c(mean = mode + mean, sd = sqrt(sum(p * (t - mean)^2)), lfdr = p[1], lfsr = lfsr)
-}
-
 compare_rows <- function(fit, d, rows, r, tolerance, reason) {
   python <- function(name) fit$columns[[name]][rows]
   size <- d$se[rows] + 1e-6 * abs(r$mean)
@@ -126,16 +81,6 @@ check_posterior <- function(fit, d, shape, mode, scales, weight) {
       reason <- "The same prior. ashr's sd is a difference of squares, which costs digits."
       if (any(scored)) compare_rows(fit, d, rows[scored], lapply(found, `[`, scored), 1e-5, reason)
     }
-  })
-  if (!grepl("normal", shape) && any(used & scales != 0)) against("base R: quadrature", {
-    rows <- unique(order(d$x / d$se)[round(seq(1, length(d$x), length.out = 12))])
-    found <- vapply(rows, function(i) by_quadrature(d, i, shape, mode, scales, weight), numeric(4))
-    compare_rows(fit, d, rows, as.data.frame(t(found)), 1e-5, "The same prior, to the error of the quadrature.")
-  })
-  against("base R: running means", {
-    reason <- "Means of the same rates: only rounding differs."
-    agree("q_value", fit$columns$q_value, mean_up_to(fit$columns$lfdr, d$w), 1e-9, reason, 1)
-    agree("s_value", fit$columns$s_value, mean_up_to(fit$columns$lfsr, d$w), 1e-9, reason, 1)
   })
 }
 

@@ -26,11 +26,18 @@ check_states <- function(data, options, fit) {
     posterior[i, ] <- exp(now$log_belief)
     evidence[i] <- now$evidence
   }
-  agree("posterior", unlist(fit$columns[paste0("prob_", states)]), posterior, 1e-8, rounding, 1)
+  for (k in seq_along(states)) {
+    agree(paste0("prob_", states[k]), fit$columns[[paste0("prob_", states[k])]], posterior[, k], 1e-8, rounding, 1)
+  }
+  # Choices may tie, so it is the value at Python's choice that must be the best.
+  at <- function(values, chosen, names) values[cbind(seq_len(nrow(values)), match(chosen, names))]
+  agree("post_state", at(posterior, fit$columns$post_state, states), apply(posterior, 1, max), 1e-8, rounding, 1)
   agree("log_evidence", fit$columns$log_evidence, evidence, 1e-9, rounding, 1 + abs(evidence))
   if (length(options$actions)) {
     losses <- posterior %*% sapply(options$actions, function(loss) unlist(loss)[states])
-    agree("expected_loss", fit$columns$expected_loss, apply(losses, 1, min), 1e-8, rounding, max(abs(unlist(options$actions))))
+    size <- max(abs(unlist(options$actions)))
+    agree("expected_loss", fit$columns$expected_loss, apply(losses, 1, min), 1e-8, rounding, size)
+    agree("action", at(losses, fit$columns$action, names(options$actions)), apply(losses, 1, min), 1e-8, rounding, size)
   }
 }
 
@@ -53,7 +60,7 @@ check_numbers <- function(data, options, fit) {
     evidence <- ifelse(peak == -Inf, -Inf, peak + log(rowSums(exp(joint - peak))))
     # Points may tie, so it is the height at Python's mode that must be the greatest.
     height <- joint[cbind(seq_along(peak), match(fit$columns$post_mode, at))]
-    agree("log density at post_mode", height, ifelse(peak == -Inf, NA, peak), 1e-9, rounding, 1 + abs(peak))
+    agree("post_mode", height, ifelse(peak == -Inf, NA, peak), 1e-9, rounding, 1 + abs(peak))
   } else {
     if (!is.null(p$shape)) {
       a <- p$shape + data$count

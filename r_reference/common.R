@@ -5,8 +5,8 @@
 #   data     a vector for each role; `frequency` is always there; `covariates` is a list of numeric terms
 #   options  the method's options, defaults filled in; an option that is None is NULL
 #   fit      Python's answer: `parameters` and `se` (named lists), `log_likelihood`, `status`, `curves`,
-#            `prior` (`family`, `weight` and the family's fields), `se_power`, `regression`, and
-#            `columns` (each row's results, with plug-in intervals)
+#            `prior` (`family`, `weight` and the family's fields), `se_power`, `se_unit`, and `columns`: each
+#            row's results as published or, for a learned prior, with plug-in intervals
 # `check` makes one or more `against()` calls. The verdicts are reached in Python.
 
 findings <- new.env()
@@ -41,10 +41,10 @@ against <- function(reference, body) {
 
 # The two sides agree if no element of |python - r| / scale is above the tolerance.
 # `scale` is one number or one for each element; the default makes the difference relative.
-agree <- function(quantity, python, r, tolerance, reason, scale = abs(r)) {
+agree <- function(quantity, python, r, tolerance, reason, scale = abs(r), note = NULL) {
   record(
     kind = "agree", quantity = quantity, python = as.double(python), r = as.double(r),
-    scale = as.double(scale), tolerance = tolerance, reason = reason
+    scale = as.double(scale), tolerance = tolerance, reason = reason, note = note
   )
 }
 
@@ -60,6 +60,11 @@ not_run <- function(quantity, why) record(kind = "not_run", quantity = quantity,
 
 # One element for each unit, for packages that take no weights.
 expand <- function(x, data) rep(x, data$frequency)
+
+# log of a (a + 1) ... (a + x - 1) / a^x. R's lbeta keeps its digits for a huge a, where lgamma does not.
+log_rising <- function(a, x) ifelse(x > 0, lgamma(pmax(x, 1)) - lbeta(a, pmax(x, 1)) - x * log(a), 0)
+
+keep_rows <- function(data, rows) rapply(data, function(values) values[rows], how = "replace")
 
 versions_behind <- function(reference) {
   packages <- intersect(regmatches(reference, gregexpr("[[:alnum:].]+(?=::)", reference, perl = TRUE))[[1]], loadedNamespaces())

@@ -5,11 +5,6 @@
 # Its `errors` are Python's standard errors of the log dispersion and of the level.
 # An estimate is a list of `coefficients` (the level at the covariates' means, then slopes) and `dispersion`.
 
-# log of a (a + 1) ... (a + x - 1) / a^x. R's lbeta keeps its digits for a huge a, where lgamma does not.
-log_rising <- function(a, x) ifelse(x > 0, lgamma(pmax(x, 1)) - lbeta(a, pmax(x, 1)) - x * log(a), 0)
-
-keep_rows <- function(data, rows) rapply(data, function(values) values[rows], how = "replace")
-
 # Ones, then the terms that R finds independent, centred and in units of their spread.
 design_of <- function(data) {
   terms <- Filter(function(values) diff(range(values)) > 0, data$covariates)

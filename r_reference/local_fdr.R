@@ -4,6 +4,7 @@ max_rows <- 1e6
 
 check <- function(data, options, fit) {
   z <- z_values(data, options$alternative)
+  check_derived("z", fit, z, 1 + abs(z))
   every <- if (!is.null(data[["p"]]) && options$alternative == "two-sided") c(z, -z) else z
   centre <- median(every)
   spread <- IQR(every) / (2 * qnorm(0.75))
@@ -68,6 +69,16 @@ check <- function(data, options, fit) {
   against("base R: pi0 f0 / f", {
     rates <- false_discovery_rates(z, every, reach, curve, density, null, kind, options$alternative)
     for (name in names(rates)) agree(name, fit$columns[[name]], rates[[name]], 1e-7, "rounding", scale = 1)
+  })
+
+  against("stats::p.adjust", {
+    # A discovery needs a low lfdr, and a low Benjamini-Hochberg value under the null: a t, if its sd was estimated.
+    low <- which(fit$columns$lfdr <= options$fdr)
+    df <- if (kind != "theoretical" && fit$se$null_sd > 0) (null[[2]] / fit$se$null_sd)^2 / 2
+    p <- p_values(list(z = (z[low] - null[[1]]) / null[[2]], df = df), options$alternative)
+    rate <- replace(rep(1, length(z)), low, null[[3]] * p.adjust(p, "BH", length(z)))
+    clear <- abs(rate / options$fdr - 1) > 1e-9
+    agree("discovery", fit$columns$discovery[clear], rate[clear] <= options$fdr, 0, "True or false.", 1)
   })
 }
 

@@ -4,12 +4,9 @@ max_rows <- 1e6
 
 check <- function(data, options, fit) {
   p <- p_values(data, options$alternative)
-  if (is.null(data[["p"]])) {
-    against("stats::pt, stats::pnorm", {
-      agree("p", fit$columns[["p"]], p, 1e-9, "two libraries' tail areas", scale = p + 1e-290)
-    })
-    p <- fit$columns[["p"]]
-  }
+  check_derived("p", fit, p, p + 1e-290)
+  check_discoveries(fit, fit$columns$p_adjusted, options)
+  p <- fit$columns[["p"]] %||% p
   n <- if (is.null(options$n_tests)) length(p) else options$n_tests
   python <- fit$columns$p_adjusted
   if (options$adjust == "hommel" && n > 1e4) {

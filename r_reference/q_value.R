@@ -4,6 +4,8 @@ max_rows <- 1e6
 
 check <- function(data, options, fit) {
   p <- p_values(data, options$alternative)
+  check_derived("p", fit, p, p + 1e-290)
+  check_discoveries(fit, fit$columns$q_value, options)
   n <- if (is.null(options$n_tests)) length(p) else options$n_tests
   against("base R: Storey's pi0, with stats::smooth.spline", {
     agree(

@@ -29,3 +29,11 @@ z_values <- function(data, alternative) {
   x <- test_statistic(data)
   if (is.null(data[["df"]])) x else -sign(x) * finite_quantile(null_cdf(-abs(x), data))
 }
+
+check_derived <- function(name, fit, r, scale) {
+  if (!is.null(fit$columns[[name]])) against("stats::pt, stats::pnorm", agree(name, fit$columns[[name]], r, 1e-9, "two libraries' tail areas", scale))
+}
+
+check_discoveries <- function(fit, rate, options) {
+  against("base R: the chosen rate", agree("discovery", fit$columns$discovery, rate <= options$fdr, 0, "True or false, from the published rates.", 1))
+}

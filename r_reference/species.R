@@ -10,6 +10,16 @@ check <- function(data, options, fit) {
   n <- if (is.null(options$sightings)) sum(x * y) + options$species_beyond * min(most + 1, 2^53) else options$sightings
   beyond <- options$species_beyond + sum(y[x > most])
 
+  # The ends of a score interval solve (estimate - end)^2 = z^2 end se^2 / estimate.
+  sound <- which(curve$new_species > 1e-100 & curve$new_species < 1e100 & curve$se < 1e50)
+  if (length(sound)) against("base R: score intervals", {
+    estimate <- curve$new_species[sound]
+    middle <- estimate + qnorm((1 + fit$level) / 2)^2 * curve$se[sound]^2 / estimate / 2
+    upper <- middle + sqrt((middle - estimate) * (middle + estimate))
+    agree("lower", curve$lower[sound], estimate^2 / upper, 1e-6, "rounding, under a root", upper)
+    agree("upper", curve$upper[sound], upper, 1e-6, "rounding, under a root")
+  })
+
   against("base R: Good-Toulmin, plain and smoothed", {
     check_series(x[x <= most], y[x <= most], t, n, most, beyond, options$euler_terms, of)
     agree("missing_mass", python$missing_mass, sum(y[x == 1]) / n, 1e-12, "rounding", scale = 1)
@@ -59,8 +69,8 @@ check_series <- function(x, y, t, n, most, beyond, euler_terms, of) {
     }, numeric(3))
     finite <- is.finite(r[2, ])
     if (!any(finite)) next
-    agree(name, of(name)[finite], r[1, finite], 1e-9, "rounding in an alternating sum", scale = r[3, finite])
-    agree(paste(name, "se"), of(name, "se")[finite], r[2, finite], 1e-9, "rounding", scale = r[2, finite] + 1e-140)
+    agree("new_species", of(name)[finite], r[1, finite], 1e-9, "rounding in an alternating sum", r[3, finite], name)
+    agree("se", of(name, "se")[finite], r[2, finite], 1e-9, "rounding", r[2, finite] + 1e-140, name)
   }
 }
 
@@ -92,7 +102,7 @@ check_gamma <- function(name, x, y, most, shape, scale, gamma, t, of) {
     1e-6 + 1e-12 * sum(y * (1 + log(x)) * pmin(x, 1 + abs(shape))), "rounding in a sum over species"
   )
   r <- sum(y[x == 1]) * -expm1(-shape * log1p(gamma * t)) / (gamma * shape)
-  agree(name, of(name), r, 1e-9, "rounding, at one shape and scale", scale = r + 1e-290)
+  agree("new_species", of(name), r, 1e-9, "rounding, at one shape and scale", r + 1e-290, name)
 }
 
 check_preseq <- function(x, y, t, python, of) {

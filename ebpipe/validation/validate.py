@@ -1,179 +1,255 @@
-"""Check a result against R: the rows as published, and the fit against the method's own R package."""
+"""Check a result against R: the published columns, the posterior behind them, the predictor and the fit."""
 
-import time
-from collections.abc import Iterator
-from dataclasses import replace
-from importlib.resources import files
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from ebpipe.analysis.fitting import fit_rows, must_expand, pools
+from ebpipe.analysis.fitting import FIT_ERRORS, fit_each, pools
+from ebpipe.analysis.labels import POOLED
 from ebpipe.analysis.observations import Observations
 from ebpipe.analysis.outputs import observation_columns
 from ebpipe.analysis.result import Result
-from ebpipe.analysis.spec import Spec
-from ebpipe.core.arrays import Array, Columns
-from ebpipe.core.errors import InputError
+from ebpipe.core.arrays import Array
 from ebpipe.core.fit import Fit
-from ebpipe.core.segments import Segments
-from ebpipe.core.stored import described_mixture
-from ebpipe.validation.bridge import DEFAULT_TIMEOUT, HOW_TO_GET_R, R, RError, r_available
-from ebpipe.validation.verdicts import SCHEMA, judge
+from ebpipe.core.likelihoods import likelihood_of
+from ebpipe.core.stored import described
+from ebpipe.validation.bridge import DEFAULT_TIMEOUT, HOW_TO_GET_R, RError, r_available
+from ebpipe.validation.published import MOST_ROWS, Published, read_back, result_names
+from ebpipe.validation.references import has_reference, run_reference
+from ebpipe.validation.textbook import check_textbook
+from ebpipe.validation.verdicts import SCHEMA, Row, is_of_column, judge, not_checked, noted, of_column
 
-REFERENCES = files("ebpipe") / "r_reference"
-MAX_SEGMENTS = 12
-MAX_POSTERIOR_ROWS = 2_000
-POOLED = "(pooled)"
+MOST_SEGMENTS = 12  # that are checked one by one
+SCORED_ROWS = 200
+RANKED_SEGMENTS, RANK_DRAWS = 3, 600_000
+SAMPLED_UNITS, INTEGRATED_UNITS, SHAPE_SEGMENTS = 100, 300, 5
+PREDICTOR_UNITS, PREDICTOR_SEGMENTS = 2000, 60
 
 
 def validate(result: Result, timeout: float = DEFAULT_TIMEOUT) -> pl.DataFrame:
     """A row for each compared quantity. `timeout` bounds each call to R, in seconds."""
     if not r_available():
         return unchecked(result, f"R is not installed: {HOW_TO_GET_R}.")
-    labels = result.observations.labels
-    units = result.observations.segments.units
-    fitted = [s for s, fit in enumerate(result.segment_fits) if fit.status != "failed" and units[s]]
-    chosen = np.random.default_rng(result.spec.settings.seed).permutation(fitted)[:MAX_SEGMENTS]
-    rows: list[dict[str, Any]] = []
+    rows: list[Row] = []
+    why = "R has no counterpart for this column."
+    if len(result.observed) > MOST_ROWS:
+        why = "It depends on every row of a table that is too long for R."
     try:
-        if result.pooled and pools(result.spec):
-            rows += _check_fit(result, POOLED, slice(None), result.pooled, timeout)
-        for segment in sorted(chosen):
-            rows += _check_segment(result, segment, timeout)
+        for row in _checks(result, timeout):
+            rows.append(row)  # noqa: PERF402, as those before an error are kept
     except RError as error:
-        rows.append({"segment": labels[chosen[0]], **_no_check(result, "r_failed", str(error))})
-    checked = {row["segment"] for row in rows}
-    why = "R was stopped." if len(checked) < len(chosen) else f"A seeded {MAX_SEGMENTS} segments are checked."
-    rows += [
-        {"segment": labels[s], **_no_check(result, "not_run", why)}
-        for s in fitted
-        if labels[s] not in checked
-    ]
-    return pl.DataFrame(rows, SCHEMA)
+        rows.append(not_checked(f"{result.spec.method.name}.R", "fit", str(error), "r_failed"))
+    if any(row["status"] == "r_failed" for row in rows):
+        why = "R stopped."
+    return _completed(result, rows, why)
 
 
 def unchecked(result: Result, why: str) -> pl.DataFrame:
-    row = _no_check(result, "not_run", why)
-    return pl.DataFrame([{"segment": label, **row} for label in result.observations.labels], SCHEMA)
+    return _completed(result, [not_checked(f"{result.spec.method.name}.R", "fit", why)], why)
 
 
-def _no_check(result: Result, status: str, why: str) -> dict[str, Any]:
-    return {"reference": f"{result.spec.method.name}.R", "quantity": "fit", "status": status, "note": why}
+def _completed(result: Result, rows: list[Row], why: str) -> pl.DataFrame:
+    """With a row for each published column that has none."""
+    seen = {row["quantity"] for row in rows if is_of_column(row)}
+    reference, labels = f"{result.spec.method.name}.R", result.observations.labels
+    rows += [of_column(not_checked(reference, name, why)) for name in result_names(result) if name not in seen]
+    whole = labels[0] if len(labels) == 1 else POOLED
+    return pl.DataFrame([{"segment": whole} | row for row in rows], SCHEMA)
 
 
-def _check_segment(result: Result, segment: int, timeout: float) -> Iterator[dict[str, Any]]:
-    segments, label = result.observations.segments, result.observations.labels[segment]
-    rows, fit = segments.rows(segment), result.segment_fits[segment]
-    if not (result.pooled and pools(result.spec)):
-        yield from _check_fit(result, label, rows, fit, timeout)
-    if fit.model and not fit.model.predictor and not fit.model.shape.se_power:
-        sample = rows.start + _sample(result.spec, rows.stop - rows.start, MAX_POSTERIOR_ROWS)
-        published = {
-            name: values[sample] for name, values in result.columns.items() if name not in fit.columns
-        }
-        view = _fit_view(fit) | {"columns": {"post_mean": published["post_mean"]}}
-        options = vars(result.spec.settings)
-        for row in _run_reference("posterior", segments.arguments(sample), options, view, timeout):
-            yield _noted(
-                row | {"segment": label}, _sample_note("R scored", len(sample), rows.stop - rows.start)
-            )
-
-
-def _check_fit(
-    result: Result, label: str, rows: slice, fit: Fit | None, timeout: float
-) -> Iterator[dict[str, Any]]:
-    """Compare `fit` with R's. Without one, or where R would take too long, Python fits again as R will."""
-    spec, segments = result.spec, result.observations.segments
-    if spec.method.name == "auto":
+def _checks(result: Result, timeout: float) -> Iterator[Row]:
+    rng = np.random.default_rng(result.spec.settings.seed)
+    if curve := result.spec.method.result_curve:
+        segments, frame = result.observations.segments, result.lazy_rows().collect()
+        checker = Checker(result, Published(segments.roles, {}, segments.index, {}), rng, timeout)
+        for segment in checker.chosen(MOST_SEGMENTS):
+            fit, own = result.segment_fits[segment], frame.filter(segment=checker.labels[segment])
+            curves = {**fit.curves, curve: {column.name: column.to_numpy() for column in own}}
+            yield from checker.textbook_of(segment, replace(fit, curves=curves))
         return
-    start, stop, _ = rows.indices(segments.bounds[-1])
-    limit = R.evaluate(
-        "max_rows <- Inf; source(file, local = TRUE, chdir = TRUE); max_rows",
-        {"file": _path(spec.method.name)},
-    )
-    every = np.arange(start, stop)
-    if expanded := must_expand(spec, segments.roles):  # R, like the estimator, gets a row for each unit
-        every = every.repeat(segments.roles["frequency"][rows].astype(int))
-    sample = every[_sample(spec, len(every), limit[0])]
-    note = _sample_note("Both sides fitted", len(sample), len(every))
-    if fit is None:
-        note = f"R has no pooling, so both sides fitted the segment alone. {note}"
-    arguments = segments.arguments(sample)
-    if expanded:
-        del arguments["frequency"]
-        fit = fit and replace(fit, columns={name: v[sample - start] for name, v in fit.columns.items()})
-    started = time.perf_counter()
-    try:
-        again = fit_rows(spec, arguments)  # timed even where the published fit is the one compared
-    except InputError as error:
-        yield {"segment": label, **_no_check(result, "not_run", f"{note} {error}".strip())}
-        return
-    seconds = time.perf_counter() - started
-    fit = again if note or fit is None else fit
-    if (
-        fit.model
-        and fit.model.predictor
-        and (fit.model.predictor.trend or spec.method.name in ("ash", "npmle", "g_model"))
-    ):
-        return
-    view = _fit_view(fit) | {"columns": _plugin_columns(spec, arguments, fit)}
-    for row in _run_reference(spec.method.name, arguments, spec.method_options, view, timeout):
-        yield _noted(row | {"segment": label, "python_seconds": seconds}, note)
+
+    rows, is_sound = read_back(result, rng)
+    yield _statuses(is_sound)
+    checker = Checker(result, rows, rng, timeout)
+    if any(fit.model for fit in result.segment_fits):
+        yield from checker.scores()
+        yield from checker.whole_segments()
+    if result.spec.method.learns_prior:
+        yield from checker.predictor()
+        yield from checker.shape()
+    if has_reference(result.spec.method.name):
+        yield from checker.textbook()
 
 
-def _run_reference(
-    name: str, arguments: dict[str, Any], options: dict[str, Any], fit: dict[str, Any], timeout: float
-) -> Iterator[dict[str, Any]]:
-    n = len(next(iter(arguments.values())))
-    code = """
-        for (file in files) source(file, local = TRUE, chdir = TRUE)
-        findings$rows <- list()
-        set.seed(1)
-        against(basename(files[2]), check(data, options, fit))
-        lapply(findings$rows, function(row) c(row, versions = versions_behind(row$reference)))
-    """
-    data = {"frequency": np.ones(n), **arguments}
-    variables = {"files": [_path("common"), _path(name)], "data": data, "options": options, "fit": fit}
-    for finding in R.evaluate(code, variables, timeout):
-        yield judge(finding) | {"n": n, "versions": finding["versions"][0]}
-
-
-def _fit_view(fit: Fit) -> dict[str, Any]:
-    shape = fit.model and fit.model.shape
-    return ({"prior": described_mixture(shape.prior), "se_power": shape.se_power} if shape else {}) | {
-        "parameters": {name: p.value for name, p in fit.parameters.items()},
-        "se": {name: np.nan if p.se is None else p.se for name, p in fit.parameters.items()},
-        "log_likelihood": fit.log_likelihood,
-        "optimality_gap": fit.optimality_gap,
-        "status": fit.status,
-        "curves": dict(fit.curves),
+def _statuses(is_sound: Array) -> Row:
+    finding = {
+        "kind": ["agree"],
+        "reference": ["ebpipe: the published inputs, read again"],
+        "quantity": ["row_status"],
+        "tolerance": [0.0],
+        "reason": ["Counts the rows that cannot be used yet have results, or are ok yet have none."],
+        "python": np.array([np.count_nonzero(~is_sound)], float),
+        "r": np.zeros(1),
+        "scale": np.ones(1),
     }
+    return of_column(judge(finding) | {"n": len(is_sound)})
 
 
-def _plugin_columns(spec: Spec, arguments: dict[str, Any], fit: Fit) -> Columns:
-    roles = {role: values for role, values in arguments.items() if role != "covariates"}
-    n = len(next(iter(roles.values())))
-    observations = Observations(Segments(roles, np.array([0, n]), arguments.get("covariates", {})), [""], n)
-    return observation_columns(
-        replace(spec, options={**spec.options, "intervals": "plugin"}), observations, [fit]
-    )
+@dataclass(frozen=True)
+class Checker:
+    result: Result
+    rows: Published
+    rng: np.random.Generator
+    timeout: float
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return self.result.observations.labels
+
+    @cached_property
+    def fitted(self) -> Array:
+        """The segments that have a fit and units, in a seeded order."""
+        fits = self.result.segment_fits
+        counted = np.unique(self.rows.segment[self.rows.units > 0])
+        return self.rng.permutation([s for s in counted if fits[s].status != "failed"]).astype(int)
+
+    @cached_property
+    def is_pooled(self) -> bool:
+        fits = self.result.segment_fits
+        return pools(self.result.spec) and len(fits) > 1 and all(f.pooled_weight is not None for f in fits)
+
+    @cached_property
+    def informative(self) -> Published:
+        """The rows that have a say in a fit."""
+        rows = self.rows
+        return rows.take(np.flatnonzero(~np.isnan(likelihood_of(rows.roles).raw) & (rows.units > 0)))
+
+    def chosen(self, limit: int) -> list[int]:
+        return sorted(self.fitted[:limit].tolist())
+
+    def scores(self) -> Iterator[Row]:
+        """Each row's own columns, at the stored model."""
+        fits = self.result.segment_fits
+        shapes = list(dict.fromkeys(model.shape for s in self.fitted if (model := fits[s].model)))
+        shapes = shapes[:MOST_SEGMENTS]
+        rows = self.rows.within([s for s, fit in enumerate(fits) if fit.model and fit.model.shape in shapes])
+        if any("row_status" in fit.columns for fit in fits):  # the method itself gave some rows no estimate
+            rows = rows.take(np.flatnonzero(rows.columns["row_status"]))
+        limit = SCORED_ROWS // (3 if "df" in rows.roles else 1)
+        if len(rows) > limit:  # the extremes are the rows that get looked at
+            ends = np.argsort(np.nan_to_num(rows.columns["post_mean"]))[[0, 1, -2, -1]]
+            rows = rows.take(np.union1d(ends, self.rng.choice(len(rows), limit - len(ends), replace=False)))
+        note = f"R scored a seeded sample of {len(rows):,} rows." * (len(rows) < len(self.rows))
+        for row in self._run("published", rows, is_bayesian=self.result.spec.method.is_bayesian):
+            yield self._marked(noted(row, note))
+
+    def whole_segments(self) -> Iterator[Row]:
+        """Ranks, q-values and s-values."""
+        if not self.rows.is_whole or self.rows.columns.keys().isdisjoint({"q_value", "prob_top"}):
+            return
+        ranked = self.chosen(RANKED_SEGMENTS)
+        for segment in self.chosen(MOST_SEGMENTS) if "q_value" in self.rows.columns else ranked:
+            effort = RANK_DRAWS / len(ranked) * (segment in ranked and "prob_top" in self.rows.columns)
+            for row in self._run("segment", self.rows.within(segment), effort=effort, is_scored=effort > 0):
+                yield self._marked(row | {"segment": self.labels[segment]})
+
+    def predictor(self) -> Iterator[Row]:
+        """Whether each segment, covariate and the trend have the level that their rows ask for."""
+        spec, fits = self.result.spec, self.result.segment_fits
+        is_auto, chosen = spec.method.name == "auto", self.chosen(PREDICTOR_SEGMENTS if self.is_pooled else 12)
+        if not (is_auto or self.is_pooled):
+            chosen = [s for s in chosen if (model := fits[s].model) and model.predictor][:1]
+        if not chosen or not len(rows := self.informative.within(chosen)):
+            return
+        # As many units from each segment, so that a small one is heard and no slight misfit looks large.
+        each = PREDICTOR_UNITS // (4 if "df" in rows.roles else 1) // max(len(chosen), 2)
+        some = [rows.within(segment).some_units(each, self.rng) for segment in chosen]
+        yield from self._run(
+            "predictor",
+            Published.joined(some),
+            pools=self.is_pooled,
+            has_level=is_auto or not self.is_pooled and spec.method.name in ("gamma_poisson", "beta_binomial", "normal"),
+            has_trend=not any("discounted" in (fits[s].note or "") for s in chosen),
+        )
+
+    def shape(self) -> Iterator[Row]:
+        """The default posterior, against R's own sampling or integration of the shape."""
+        spec, chosen = self.result.spec, self.chosen(SHAPE_SEGMENTS if self.is_pooled else 1)
+        fits = dict(enumerate(self.result.segment_fits))
+        model = fits[chosen[0]].model if chosen else None
+        if not model or not model.shape.averaged or "post_lower" not in self.rows.columns:
+            return
+        draws = model.shape.draws
+        if spec.method.name == "hierarchical" and not model.predictor:
+            return  # its own reference integrates over its own hyperprior
+        if not draws or spec.options.get("mode") == "estimate" or spec.options.get("zero_truncated"):
+            yield _no_shape("R has no integration for a prior at a limit, an estimated mode or unseen units.")
+            return
+        limit = INTEGRATED_UNITS if draws.shares is None else SAMPLED_UNITS // (2 if "df" in spec.roles else 1)
+        rows, note = self.informative.within(self.fitted if self.is_pooled else chosen), ""
+        if rows.units.sum() > limit:
+            rows = rows.within(chosen)
+            rows = replace(rows, is_whole=False)
+        if not len(rows):
+            return
+        rows, segments = rows.some_units(limit, self.rng).as_segments()
+        if not rows.is_whole:
+            note = f"Both sides fitted the same seeded sample of {len(rows):,} units."
+            try:
+                again = fit_each(spec, segments)
+            except FIT_ERRORS as error:
+                yield _no_shape(f"{note} {error}")
+                return
+            fits = dict(zip(np.unique(rows.segment).tolist(), again, strict=True))
+            observations = Observations(segments, [self.labels[s] for s in fits], len(rows))
+            rows = replace(rows, columns=observation_columns(spec, observations, again))
+
+        shapes = {fits[s].model and fits[s].model.shape for s in rows.segment.tolist()}  # type: ignore[union-attr]
+        shape = shapes.pop()
+        if shapes or not shape or not (draws := shape.draws) or not (draws.shares is None or draws.kernels):
+            yield _no_shape(f"{note} R has no integration for a prior at a limit or on a given grid.".strip())
+            return
+        kernels = draws.kernels and {
+            "components": {"family": draws.kernels.components.name}
+            | {name: values[:, 0] for name, values in vars(draws.kernels.components).items()},
+            "hyperprior": draws.kernels.hyperprior._asdict(),
+        }
+        for row in self._run("shape", rows, fits, kernels=kernels):
+            yield noted(row if self.is_pooled else row | {"segment": self.labels[chosen[0]]}, note)
+
+    def textbook(self) -> Iterator[Row]:
+        if self.is_pooled:
+            for row in check_textbook(self.result.spec, self.rows, None, self.rng, self.timeout):
+                yield noted(row, "R's package has no pooling, so both sides fitted the segments as one.")
+            return
+        for segment in self.chosen(MOST_SEGMENTS):
+            yield from self.textbook_of(segment, self.result.segment_fits[segment])
+        if len(self.fitted) > MOST_SEGMENTS:
+            why = f"A seeded {MOST_SEGMENTS} of the {len(self.fitted):,} segments are checked."
+            yield not_checked(f"{self.result.spec.method.name}.R", "other segments", why)
+
+    def textbook_of(self, segment: int, fit: Fit) -> Iterator[Row]:
+        for row in check_textbook(self.result.spec, self.rows.within(segment), fit, self.rng, self.timeout):
+            yield row | {"segment": self.labels[segment]}
+
+    def _marked(self, row: Row) -> Row:
+        return of_column(row) if row["quantity"] in self.rows.columns else row
+
+    def _run(
+        self, name: str, rows: Published, fits: Mapping[int, Fit] | None = None, *, is_scored: bool = True, **more: Any
+    ) -> list[Row]:
+        """R looks each row's model up by its label."""
+        fit: dict[str, Any] = {"columns": rows.columns, **more}
+        if is_scored:
+            of = fits or self.result.segment_fits
+            models = {self.labels[s]: model for s in np.unique(rows.segment).tolist() if (model := of[s].model)}
+            fit |= {"model": described(models, None, draws=True), "labels": np.array(self.labels)[rows.segment]}
+        return run_reference(name, rows.arguments, vars(self.result.spec.settings), fit, self.timeout)
 
 
-def _sample(spec: Spec, n: int, limit: float) -> Array:
-    if n <= limit:
-        return np.arange(n)
-    return np.sort(np.random.default_rng(spec.settings.seed).choice(n, int(limit), replace=False))
-
-
-def _sample_note(who: str, size: int, n: int) -> str:
-    return f"{who} the same seeded sample: {size:,} of {n:,} observations." if size < n else ""
-
-
-def _noted(row: dict[str, Any], note: str) -> dict[str, Any]:
-    return row | {"note": f"{note} {row['note'] or ''}".strip() or None}
-
-
-def _path(name: str) -> str:
-    return str(REFERENCES / f"{name}.R")
+def _no_shape(why: str) -> Row:
+    return not_checked("shape.R", "coverage of the intervals", why)

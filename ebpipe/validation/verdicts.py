@@ -8,6 +8,9 @@ import polars as pl
 from ebpipe.core.arrays import Array
 
 KEPT_PAIRS = 60  # for the picture of Python against R
+OF_COLUMN = "Published column."  # begins the note of a row whose quantity is a published column
+
+Row = dict[str, Any]
 
 SCHEMA = pl.Schema(
     {
@@ -31,7 +34,30 @@ SCHEMA = pl.Schema(
 )
 
 
-def judge(finding: dict[str, Any]) -> dict[str, Any]:
+def columns_checked(checks: pl.DataFrame) -> tuple[int, int]:
+    """How many of the published result columns were compared, and how many there are."""
+    columns = checks.filter(pl.col("note").str.starts_with(OF_COLUMN))
+    compared = columns.filter(pl.col("status").is_in(["pass", "python_better", "fail"]))
+    return compared["quantity"].n_unique(), columns["quantity"].n_unique()
+
+
+def of_column(row: Row) -> Row:
+    return noted(row, OF_COLUMN)
+
+
+def is_of_column(row: Row) -> bool:
+    return (row["note"] or "").startswith(OF_COLUMN)
+
+
+def noted(row: Row, note: str) -> Row:
+    return row | {"note": f"{note} {row['note'] or ''}".strip() or None}
+
+
+def not_checked(reference: str, quantity: str, why: str, status: str = "not_run") -> Row:
+    return {"reference": reference, "quantity": quantity, "status": status, "note": why}
+
+
+def judge(finding: dict[str, Any]) -> Row:
     """A `validations` row from one finding of an R reference."""
     first = {name: values[0] for name, values in finding.items() if values is not None and len(values)}
     row = {name: first.get(name) for name in ("reference", "quantity", "tolerance", "reason", "note")}
