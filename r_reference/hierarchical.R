@@ -86,7 +86,7 @@ check <- function(data, options, fit) {
     agree_sd("post_sd", fit$columns$post_sd[seen], unit[2, ], 1e-2, paste0(short, ", which has few nodes in the tails."))
     # A quantile below the smallest double cannot be checked.
     held <- which(c(rbind(fit$columns$post_lower[seen], fit$columns$post_upper[seen])) > 1e-290)
-    levels <- rep((1 + c(-1, 1) * options$level) / 2, length(y))
+    levels <- rep((1 + c(-1, 1) * fit$level) / 2, length(y))
     ends <- "probability below the interval's ends"
     if (sum(mass[shape > 30 * (sum(units * y) + 1)]) > 0.1) {
       not_run(ends, "The shape is so large that each node is nearly a point mass, and both rules give a staircase.")

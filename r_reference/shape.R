@@ -6,7 +6,7 @@
 source("model.R", local = TRUE)
 
 CHAINS <- 6
-SWEEPS <- 250
+SWEEPS <- 160
 
 # Blocked Gibbs: each unit picks an atom; then each atom picks a kernel, and a gamma mass, given its units.
 # Gives, for each chain, each unit's chance of each kernel.

@@ -12,10 +12,12 @@ from ebpipe.validation.verdicts import Row, judge
 
 REFERENCES = files("ebpipe") / "r_reference"
 RUN = """
+    jit <- compiler::enableJIT(0) # these functions are read afresh each time, so compiling never pays
     for (file in files) source(file, local = TRUE, chdir = TRUE)
     findings$rows <- list()
     set.seed(1)
     against(basename(files[2]), check(data, options, fit))
+    compiler::enableJIT(jit)
     lapply(findings$rows, function(row) c(row, versions = versions_behind(row$reference)))
 """
 
