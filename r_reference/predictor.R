@@ -48,10 +48,8 @@ compared <- function(work, score, terms, segment, fit) {
   found <- list()
 
   # Coefficients, within segments, where the two sides' shrinking of the effects plays no part.
-  within <- terms - apply(terms, 2, function(values) mean_in(values)[segment])
-  decomposition <- qr(within * sqrt(weight), tol = 1e-5)
-  varies <- colSums(weight * within^2) > 1e-8 * colSums(weight * terms^2)
-  for (j in intersect(decomposition$pivot[seq_len(decomposition$rank)], which(varies))) {
+  within <- terms - (rowsum(weight * terms, segment) / total)[segment, , drop = FALSE]
+  for (j in which(colSums(weight * within^2) > 1e-8 * colSums(weight * terms^2))) {
     information <- sum(weight * within[, j]^2)
     ours <- fit$slopes[[colnames(terms)[j]]] %||% 0
     found[[colnames(terms)[j]]] <- list(
@@ -82,7 +80,7 @@ check <- function(data, options, fit) {
     work <- over_groups(groups, working_response)
     model <- groups[[1]]$predictor
     terms <- do.call(cbind, c(list(matrix(0, length(fit$labels), 0)), if (fit$pools || length(groups) == 1) data$covariates[as.character(model$terms)]))
-    fit$slopes <- as.list(setNames(model$location$coefficients[seq_len(ncol(terms)) + 1], sprintf("coef:%s", colnames(terms))))
+    fit$slopes <- as.list(setNames(as.double(model$location$coefficients)[seq_len(ncol(terms)) + 1], sprintf("coef:%s", colnames(terms))))
     colnames(terms) <- names(fit$slopes)
     if (fit$has_trend && !is.null(model$trend) && (fit$pools || length(groups) == 1)) {
       terms <- cbind(terms, "slope left in the trend" = trend_position(model$trend, rows_of(data)))

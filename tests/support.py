@@ -35,5 +35,5 @@ def assert_r_agrees(result):
     shown = checks.select("reference", "quantity", "python_value", "r_value", "difference", "status", "note")
     wrong = shown.filter(pl.col("status").is_in(["fail", "r_failed"]))
     assert wrong.is_empty(), wrong.to_dicts()
-    assert (checks["status"] == "pass").any(), shown.to_dicts()
+    assert (checks["status"].eq("pass") & checks["versions"].is_not_null()).any(), shown.to_dicts()
     return checks

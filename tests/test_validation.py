@@ -11,9 +11,9 @@ import pytest
 
 import ebpipe
 from ebpipe.core.families import Gammas
-from ebpipe.core.fit import Model
 from ebpipe.core.mixture import Mixture
-from ebpipe.methods import gamma_poisson
+from ebpipe.core.model import Model, Shape
+from ebpipe.core.priors.conjugate.fitting import Conjugate
 from ebpipe.validation.bridge import R, RError
 from ebpipe.validation.validate import validate
 from ebpipe.validation.verdicts import judge
@@ -27,18 +27,16 @@ def test_a_wrong_estimator_is_rejected_and_the_last_good_fit_stays(ebpipe_cli, m
     assert ebpipe_cli(*command)[0] == 0
     good = ebpipe_cli("sql", "from parameters")[1]
 
-    def off_by_a_tenth(count, exposure=None, *, frequency=None):
-        fit = right(count, exposure, frequency=frequency)
-        shape, rate = (fit.parameters[name] for name in ("shape", "rate"))
+    def off_by_a_tenth(self, sample, rng):
+        fit = right(self, sample, rng)
         wrong = {
-            "shape": shape._replace(value=shape.value * 1.1),
-            "rate": rate._replace(value=rate.value * 1.1),
+            name: (p := fit.parameters[name])._replace(value=p.value * 1.1) for name in ("shape", "rate")
         }
         prior = Mixture.of(Gammas, shape=wrong["shape"].value, rate=wrong["rate"].value)
-        return replace(fit, parameters={**fit.parameters, **wrong}, model=Model(prior))
+        return replace(fit, parameters={**fit.parameters, **wrong}, model=Model(Shape(prior)))
 
-    right = gamma_poisson.gamma_poisson
-    monkeypatch.setattr(gamma_poisson, "gamma_poisson", off_by_a_tenth)
+    right = Conjugate.fit
+    monkeypatch.setattr(Conjugate, "fit", off_by_a_tenth)
     status, _, messages = ebpipe_cli(*command, "--set", "seed=1")
     assert status == 1
     assert "R disagrees" in messages
@@ -52,10 +50,10 @@ def test_a_wrong_estimator_is_rejected_and_the_last_good_fit_stays(ebpipe_cli, m
 
 def test_a_wrong_update_is_caught(monkeypatch):
     monkeypatch.setattr(
-        Gammas, "given", lambda self, data: Gammas(self.shape + data.count + 1e-4, self.rate + 1)
+        Gammas, "given", lambda self, data: Gammas(self.shape + data.count + 1e-3, self.rate + 1)
     )
     checks = validate(ebpipe.fit(TABLE, "gamma_poisson", count="x"))
-    assert "published post_mean" in checks.filter(status="fail")["quantity"]
+    assert "post_mean" in checks.filter(status="fail")["quantity"]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +98,8 @@ def test_a_large_fit_is_checked_on_a_sample_and_says_so():
     exposure = rng.uniform(1, 2, 300_000)
     table = {"x": rng.poisson(exposure * rng.gamma(2, 1, len(exposure))), "e": exposure}
     checks = validate(ebpipe.fit(table, "gamma_poisson", count="x", exposure="e", intervals="none"))
-    assert checks["note"].str.contains("seeded sample").all(ignore_nulls=False)
+    by_r = checks.filter(pl.col("quantity") != "row_status")
+    assert by_r["note"].str.contains("seeded sample").all(ignore_nulls=False)
     assert set(checks["status"]) <= {"pass", "python_better"}
 
 

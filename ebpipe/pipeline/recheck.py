@@ -13,12 +13,13 @@ from ebpipe.pipeline.analyse import Job, aggregate, estimate
 from ebpipe.pipeline.project import Analysis, Operation
 from ebpipe.pipeline.tables import Table
 from ebpipe.validation.validate import validate
-from ebpipe.validation.verdicts import SCHEMA, judge
+from ebpipe.validation.verdicts import SCHEMA, judge, not_checked
 from ebpipe.warehouse.database import Warehouse
 from ebpipe.warehouse.stored import stored_rows, stored_view
 
 log = logging.getLogger("ebpipe")
 COMPARED_ROWS = 100_000
+REFERENCE = "ebpipe: the stored input, fitted again"
 
 
 def recheck(connection: Connection, warehouse: Warehouse, name: str) -> pl.DataFrame:
@@ -29,6 +30,12 @@ def recheck(connection: Connection, warehouse: Warehouse, name: str) -> pl.DataF
     table = Table(stored["input_paths"], stored["input_hash"])
     job = Job(warehouse, stored["run_id"], name, analysis, table, Operation())
     result = estimate(job, aggregate(job))
+
+    checks = validate(result)
+    made_in = connection.execute("select format from history.runs where run_id = ?", [stored["run_id"]])
+    if made_in.fetchall() == [(1,)]:
+        why = "An earlier version made this fit, with other estimators. Run it again to store today's."
+        return pl.concat([checks, pl.DataFrame([not_checked(REFERENCE, "stored rows", why)], SCHEMA)])
 
     step = stored["n_rows"] // COMPARED_ROWS + 1
     then, now = (
@@ -45,7 +52,7 @@ def recheck(connection: Connection, warehouse: Warehouse, name: str) -> pl.DataF
         for column in then
         if column.name in now and column.name not in given
     ]
-    return pl.concat([validate(result), pl.DataFrame([_compare("parameters", *values), *rows], SCHEMA)])
+    return pl.concat([checks, pl.DataFrame([_compare("parameters", *values), *rows], SCHEMA)])
 
 
 def _compare(quantity: str, stored: pl.Series, fresh: pl.Series) -> dict[str, Any]:
@@ -53,7 +60,7 @@ def _compare(quantity: str, stored: pl.Series, fresh: pl.Series) -> dict[str, An
     typical = np.median(finite) if len(finite := sizes[np.isfinite(sizes)]) else 0
     finding = {
         "kind": ["agree"],
-        "reference": ["ebpipe: the stored input, fitted again"],
+        "reference": [REFERENCE],
         "quantity": [f"stored {quantity}"],
         "tolerance": [1e-6],
         "reason": ["The same input, options and seed: only rounding may differ."],

@@ -16,9 +16,9 @@ from ebpipe.core.fit import Fit
 from ebpipe.core.stored import described_mixture
 from ebpipe.validation.published import Published
 from ebpipe.validation.references import most_rows, run_reference
-from ebpipe.validation.verdicts import Row, noted, not_checked, of_column
+from ebpipe.validation.verdicts import Row, not_checked, noted, of_column
 
-WITH_COVARIATES = ("gamma_poisson", "beta_binomial", "normal")  # whose R packages take them too
+CONJUGATE = ("gamma_poisson", "beta_binomial", "normal")  # whose R packages take covariates too
 
 
 def check_textbook(
@@ -30,10 +30,10 @@ def check_textbook(
     rows = pick(most_rows(method.name), rng)
     if not rows.is_whole:
         notes.append(f"Both sides fitted the same seeded sample of {len(rows):,} observations.")
-    if spec.options.get("trend") or (rows.covariates and method.name not in WITH_COVARIATES):
+    if spec.options.get("trend") or (rows.covariates and method.name not in CONJUGATE):
         notes.append("R's package has no such predictor, so both sides fitted without it.")
         spec = replace(spec, options={**spec.options, "trend": False})
-        rows = rows if method.name in WITH_COVARIATES else replace(rows, covariates={})
+        rows = rows if method.name in CONJUGATE else replace(rows, covariates={})
     if method.has_posterior:
         spec = replace(spec, options={**spec.options, "intervals": "plugin"})
 
@@ -75,4 +75,8 @@ def _view(fit: Fit) -> dict[str, Any]:
     if not fit.model:
         return view
     shape = fit.model.shape
-    return view | {"prior": described_mixture(shape.prior), "se_power": shape.se_power, "se_unit": shape.se_unit}
+    return view | {
+        "prior": described_mixture(shape.prior),
+        "se_power": shape.se_power,
+        "se_unit": shape.se_unit,
+    }

@@ -20,7 +20,7 @@ from ebpipe.core.stored import described
 from ebpipe.validation.bridge import DEFAULT_TIMEOUT, HOW_TO_GET_R, RError, r_available
 from ebpipe.validation.published import MOST_ROWS, Published, read_back, result_names
 from ebpipe.validation.references import has_reference, run_reference
-from ebpipe.validation.textbook import check_textbook
+from ebpipe.validation.textbook import CONJUGATE, check_textbook
 from ebpipe.validation.verdicts import SCHEMA, Row, is_of_column, judge, not_checked, noted, of_column
 
 MOST_SEGMENTS = 12  # that are checked one by one
@@ -40,7 +40,7 @@ def validate(result: Result, timeout: float = DEFAULT_TIMEOUT) -> pl.DataFrame:
         why = "It depends on every row of a table that is too long for R."
     try:
         for row in _checks(result, timeout):
-            rows.append(row)  # noqa: PERF402, as those before an error are kept
+            rows.append(row)
     except RError as error:
         rows.append(not_checked(f"{result.spec.method.name}.R", "fit", str(error), "r_failed"))
     if any(row["status"] == "r_failed" for row in rows):
@@ -56,7 +56,9 @@ def _completed(result: Result, rows: list[Row], why: str) -> pl.DataFrame:
     """With a row for each published column that has none."""
     seen = {row["quantity"] for row in rows if is_of_column(row)}
     reference, labels = f"{result.spec.method.name}.R", result.observations.labels
-    rows += [of_column(not_checked(reference, name, why)) for name in result_names(result) if name not in seen]
+    rows += [
+        of_column(not_checked(reference, name, why)) for name in result_names(result) if name not in seen
+    ]
     whole = labels[0] if len(labels) == 1 else POOLED
     return pl.DataFrame([{"segment": whole} | row for row in rows], SCHEMA)
 
@@ -160,7 +162,10 @@ class Checker:
     def predictor(self) -> Iterator[Row]:
         """Whether each segment, covariate and the trend have the level that their rows ask for."""
         spec, fits = self.result.spec, self.result.segment_fits
-        is_auto, chosen = spec.method.name == "auto", self.chosen(PREDICTOR_SEGMENTS if self.is_pooled else 12)
+        is_auto, chosen = (
+            spec.method.name == "auto",
+            self.chosen(PREDICTOR_SEGMENTS if self.is_pooled else MOST_SEGMENTS),
+        )
         if not (is_auto or self.is_pooled):
             chosen = [s for s in chosen if (model := fits[s].model) and model.predictor][:1]
         if not chosen or not len(rows := self.informative.within(chosen)):
@@ -172,7 +177,7 @@ class Checker:
             "predictor",
             Published.joined(some),
             pools=self.is_pooled,
-            has_level=is_auto or not self.is_pooled and spec.method.name in ("gamma_poisson", "beta_binomial", "normal"),
+            has_level=is_auto or (not self.is_pooled and spec.method.name in CONJUGATE),
             has_trend=not any("discounted" in (fits[s].note or "") for s in chosen),
         )
 
@@ -189,11 +194,12 @@ class Checker:
         if not draws or spec.options.get("mode") == "estimate" or spec.options.get("zero_truncated"):
             yield _no_shape("R has no integration for a prior at a limit, an estimated mode or unseen units.")
             return
-        limit = INTEGRATED_UNITS if draws.shares is None else SAMPLED_UNITS // (2 if "df" in spec.roles else 1)
+        limit = (
+            INTEGRATED_UNITS if draws.shares is None else SAMPLED_UNITS // (2 if "df" in spec.roles else 1)
+        )
         rows, note = self.informative.within(self.fitted if self.is_pooled else chosen), ""
         if rows.units.sum() > limit:
-            rows = rows.within(chosen)
-            rows = replace(rows, is_whole=False)
+            rows = replace(rows.within(chosen), is_whole=False)
         if not len(rows):
             return
         rows, segments = rows.some_units(limit, self.rng).as_segments()
@@ -208,7 +214,8 @@ class Checker:
             observations = Observations(segments, [self.labels[s] for s in fits], len(rows))
             rows = replace(rows, columns=observation_columns(spec, observations, again))
 
-        shapes = {fits[s].model and fits[s].model.shape for s in rows.segment.tolist()}  # type: ignore[union-attr]
+        models = [fits[segment].model for segment in rows.segment.tolist()]
+        shapes = {model.shape if model else None for model in models}
         shape = shapes.pop()
         if shapes or not shape or not (draws := shape.draws) or not (draws.shares is None or draws.kernels):
             yield _no_shape(f"{note} R has no integration for a prior at a limit or on a given grid.".strip())
@@ -240,14 +247,25 @@ class Checker:
         return of_column(row) if row["quantity"] in self.rows.columns else row
 
     def _run(
-        self, name: str, rows: Published, fits: Mapping[int, Fit] | None = None, *, is_scored: bool = True, **more: Any
+        self,
+        name: str,
+        rows: Published,
+        fits: Mapping[int, Fit] | None = None,
+        *,
+        is_scored: bool = True,
+        **more: Any,
     ) -> list[Row]:
         """R looks each row's model up by its label."""
         fit: dict[str, Any] = {"columns": rows.columns, **more}
         if is_scored:
             of = fits or self.result.segment_fits
-            models = {self.labels[s]: model for s in np.unique(rows.segment).tolist() if (model := of[s].model)}
-            fit |= {"model": described(models, None, draws=True), "labels": np.array(self.labels)[rows.segment]}
+            models = {
+                self.labels[s]: model for s in np.unique(rows.segment).tolist() if (model := of[s].model)
+            }
+            fit |= {
+                "model": described(models, None, draws=True),
+                "labels": np.array(self.labels)[rows.segment],
+            }
         return run_reference(name, rows.arguments, vars(self.result.spec.settings), fit, self.timeout)
 
 
