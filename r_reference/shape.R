@@ -134,8 +134,11 @@ check <- function(data, options, fit) {
     r <- mixed_moments(Reduce(`+`, own$weights) / length(chains), own$part)
     error <- function(f) if (is_sampled) sd(vapply(chains, f, 0)) / sqrt(length(chains)) else 0
 
-    approximate <- if (is_sampled) 0.05 else 0.02 + 1 / min(n, if (group$rows$kind == "normal") n else sum(group$rows$x > 0))
-    if (!is.null(group$predictor) && !is_sampled) approximate <- approximate + length(group$predictor$terms) / n
+    # Laplace's method is exact for a normal's level. Each fitted part of a predictor costs a unit.
+    rows <- group$rows
+    informative <- switch(rows$kind, normal = Inf, poisson = sum(rows$x > 0), binomial = min(sum(rows$x > 0), sum(rows$x < rows$size)))
+    parts <- if (is.null(group$predictor)) 0 else length(group$predictor$centre) + length(unique(fit$labels))
+    approximate <- if (is_sampled) 0.05 else 0.02 + 1 / informative + parts / min(n, informative)
     why <- if (is_sampled) {
       "Five standard errors, as measured between R's chains, and 0.05 for Python's own draws, bins and merged kernels."
     } else {

@@ -10,14 +10,18 @@ check <- function(data, options, fit) {
   n <- if (is.null(options$sightings)) sum(x * y) + options$species_beyond * min(most + 1, 2^53) else options$sightings
   beyond <- options$species_beyond + sum(y[x > most])
 
-  # The ends of a score interval solve (estimate - end)^2 = z^2 end se^2 / estimate.
-  sound <- which(curve$new_species > 1e-100 & curve$new_species < 1e100 & curve$se < 1e50)
-  if (length(sound)) against("base R: score intervals", {
-    estimate <- curve$new_species[sound]
-    middle <- estimate + qnorm((1 + fit$level) / 2)^2 * curve$se[sound]^2 / estimate / 2
-    upper <- middle + sqrt((middle - estimate) * (middle + estimate))
-    agree("lower", curve$lower[sound], estimate^2 / upper, 1e-6, "rounding, under a root", upper)
-    agree("upper", curve$upper[sound], upper, 1e-6, "rounding, under a root")
+  against("base R: normal and score intervals", {
+    # A series has a normal interval. A model's ends solve (estimate - end)^2 = z^2 end se^2 / estimate.
+    is_series <- curve$estimator %in% c("good_toulmin", "efron_thisted", "orlitsky_suresh_wu")
+    estimate <- curve$new_species
+    reach <- qnorm((1 + fit$level) / 2) * curve$se
+    middle <- estimate + reach^2 / estimate / 2
+    upper <- ifelse(is_series, estimate + reach, middle + sqrt(abs(middle^2 - estimate^2)))
+    lower <- ifelse(is_series, estimate - reach, estimate^2 / upper)
+    sound <- which(is.finite(lower + upper) & (is_series | estimate > 1e-100))
+    size <- (abs(lower) + abs(upper))[sound]
+    agree("lower", curve$lower[sound], lower[sound], 1e-6, "rounding, under a root", size)
+    agree("upper", curve$upper[sound], upper[sound], 1e-6, "rounding, under a root", size)
   })
 
   against("base R: Good-Toulmin, plain and smoothed", {
