@@ -184,7 +184,11 @@ fitted_posterior <- function(group) {
   prior <- placed(shape, group, others_place(shape, group))
   part <- updated(prior, rows)
   evidence <- pmax(row_shares(part$evidence), 1e-260) * is.finite(part$evidence) * sweep(prior$weight, 2, shape$weight, `/`)
-  mixture_of(evidence * ((1 / tcrossprod(evidence, draws$shares)) %*% (draws$weights * draws$shares)), part)
+  weight_from <- function(some) {
+    shares <- draws$shares[some, , drop = FALSE]
+    evidence * ((1 / tcrossprod(evidence, shares)) %*% (proportions(draws$weights[some]) * shares))
+  }
+  c(mixture_of(weight_from(TRUE), part), list(weight_from = weight_from))
 }
 
 # Roughly the work of one row's posterior, in cells.

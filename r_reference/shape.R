@@ -1,7 +1,8 @@
 # The default posterior, against R's own integration over the shape: none of Python's draws go into R's side.
 # The predictor, if there is one, is taken as it stands; predictor.R checks it.
 #
-# `fit` is as in published.R. For a Dirichlet shape, `kernels` has the components and the hyperprior.
+# `fit` is as in published.R, with the number of the predictor's `parts`. For a Dirichlet shape, `kernels` has
+# the components and the hyperprior.
 
 source("model.R", local = TRUE)
 
@@ -10,7 +11,7 @@ SWEEPS <- 160
 
 # Blocked Gibbs: each unit picks an atom; then each atom picks a kernel, and a gamma mass, given its units.
 # Gives, for each chain, each unit's chance of each kernel.
-gibbs <- function(evidence, hyperprior) {
+gibbs <- function(evidence, hyperprior, sweeps) {
   evidence <- pmax(evidence - row_max(evidence), -200)
   likelihood <- exp(evidence)
   n <- nrow(evidence)
@@ -22,7 +23,7 @@ gibbs <- function(evidence, hyperprior) {
     kernel <- c(fixed, sample.int(length(log_base), length(free), TRUE, hyperprior$base))
     mass <- rep(1, length(shapes))
     total <- 0 * evidence
-    for (sweep in seq(-SWEEPS %/% 4, SWEEPS)) {
+    for (sweep in seq(-sweeps %/% 4, sweeps)) {
       mass <- exchanged(mass, shapes, likelihood[, kernel, drop = FALSE])
       chance <- likelihood[, kernel, drop = FALSE] * rep(mass, each = n)
       chance <- chance / rowSums(chance)
@@ -55,11 +56,11 @@ exchanged <- function(mass, shapes, likelihood) {
   mass
 }
 
-by_sampling <- function(group, kernels) {
+by_sampling <- function(group, kernels, sweeps) {
   base <- c(list(weight = 1 + 0 * kernels$hyperprior$base), kernels$components)
   prior <- placed(base, group, others_place(group$shape$averaged, group))
   part <- updated(prior, group$rows)
-  list(part = part, weights = gibbs(part$evidence + log(prior$weight), kernels$hyperprior))
+  list(part = part, weights = gibbs(part$evidence + log(prior$weight), kernels$hyperprior, sweeps))
 }
 
 # Over the level and the root of the dispersion, on a grid that closes in on where the posterior lies.
@@ -114,49 +115,67 @@ by_quadrature <- function(group) {
   list(part = grid$part, weights = list(matrix(grid$mass, length(rows$x), length(grid$mass), byrow = TRUE)))
 }
 
+# What is compared, as functions of the cells' weights, for the cells' posteriors in `part`.
+summaries <- function(part, python, size, level) {
+  cells <- seq_along(part$mean)
+  lower <- python$post_lower[row(part$mean)]
+  upper <- python$post_upper[row(part$mean)]
+  outside <- ifelse(is.na(part$at), 1 - part$cdf(upper, cells) + part$cdf(lower, cells), part$at < lower | part$at > upper)
+  function(weight) {
+    m <- mixed_moments(weight, part)
+    # Point masses and stretching can leave far less outside than 1 - level, where a ratio would be all noise.
+    missed <- max(sum(weight * outside) / nrow(weight), (1 - level) / 2)
+    list(mean = m$mean / size, sd = mean(sqrt(m$variance) / size), width = -qnorm(missed / 2))
+  }
+}
+
+# Over all the chains, with the squared standard errors that their differences show.
+pooled <- function(weights, summary) {
+  found <- summary(Reduce(`+`, weights) / length(weights))
+  each <- lapply(weights, summary)
+  error <- function(name) mean((unlist(lapply(each, `[[`, name)) - found[[name]])^2) / max(length(each) - 1, 1)
+  c(found, list(errors = sapply(names(found), error)))
+}
+
 check <- function(data, options, fit) {
   group <- groups_of(data, fit$labels, fit$model)[[1]]
+  rows <- group$rows
   is_sampled <- !is.null(fit$kernels)
   against(if (is_sampled) "base R: a Gibbs sampler for the shape" else "base R: quadrature over the shape", {
-    own <- if (is_sampled) by_sampling(group, fit$kernels) else by_quadrature(group)
-    n <- length(fit$labels)
+    size <- sqrt(fit$columns$post_sd^2 + mean(fit$columns$post_sd^2) / 100)
+    summary_of <- function(part) summaries(part, fit$columns, size, options$level)
     stored <- fitted_posterior(group)
-    python <- fit$columns
-    size <- sqrt(python$post_sd^2 + mean(python$post_sd^2) / 100)
-    outside <- function(part) { # in each cell
-      cells <- seq_along(part$mean)
-      at <- function(end) end[row(part$mean)]
-      ifelse(is.na(part$at), 1 - part$cdf(at(python$post_upper), cells) + part$cdf(at(python$post_lower), cells),
-        part$at < at(python$post_lower) | part$at > at(python$post_upper))
-    }
-    missed <- outside(own$part)
-    chains <- lapply(own$weights, function(weight) c(mixed_moments(weight, own$part), list(missed = sum(weight * missed) / n)))
-    r <- mixed_moments(Reduce(`+`, own$weights) / length(chains), own$part)
-    error <- function(f) if (is_sampled) sd(vapply(chains, f, 0)) / sqrt(length(chains)) else 0
+    draws <- seq_along(group$shape$draws$weights)
+    quarters <- if (is_sampled && group$shape$draws$for_rows) lapply(split(draws, cut(draws, 4)), stored$weight_from)
+    python <- pooled(quarters %||% list(stored$weight), summary_of(stored$part))
+    python$sd <- mean(fit$columns$post_sd / size)
+    python$width <- max(python$width, qnorm((1 + options$level) / 2))
 
-    # Laplace's method is exact for a normal's level. Each fitted part of a predictor costs a unit.
-    rows <- group$rows
+    # Laplace's method is exact for a normal's level. A row is taken out of a predictor only to first order.
     informative <- switch(rows$kind, normal = Inf, poisson = sum(rows$x > 0), binomial = min(sum(rows$x > 0), sum(rows$x < rows$size)))
-    parts <- if (is.null(group$predictor)) 0 else length(group$predictor$centre) + length(unique(fit$labels))
-    approximate <- if (is_sampled) 0.05 else 0.02 + 1 / informative + parts / min(n, informative)
+    approximate <- if (is_sampled) 0.05 + fit$parts / length(size) else 0.02 + 0.5 / informative + fit$parts / min(length(size), informative)
     why <- if (is_sampled) {
-      "Five standard errors, as measured between R's chains, and 0.05 for Python's own draws, bins and merged kernels."
+      "Five standard errors, as measured between each side's chains; 0.05 for Python's bins and merged kernels; and the predictor's parts over the units."
     } else {
-      "Python uses Laplace's method and up to eight nodes: 0.02, and terms in one over the informative units."
+      "0.02 for Python's eight nodes; for Laplace's method, a half and the predictor's parts over the informative units."
     }
-    compare <- function(quantity, python, r, error, unit, scale) agree(quantity, python, r, approximate + 5 * error, paste(why, unit), scale)
-
-    spread <- function(one) mean(sqrt(one$variance) / size)
-    compare("mean posterior sd", mean(python$post_sd / size), spread(r), error(spread) / spread(r), "Relative.", spread(r))
-    each <- vapply(chains, `[[`, numeric(n), "mean")
-    between <- if (is_sampled) sqrt(mean(((each - r$mean) / size)^2) / (length(chains) - 1)) else 0
-    compare("distance between posterior means", sqrt(mean(((stored$mean - r$mean) / size)^2)), 0, between, "In sds, as a root mean square.", 1)
-
-    # The chance outside the intervals, as the half-width in sds that would leave as much outside for a normal.
-    # Point masses and stretching make it less than 1 - level on both sides.
-    reach <- function(missed) -qnorm(max(missed, (1 - options$level) / 2) / 2)
-    claimed <- reach(min(sum(stored$weight * outside(stored$part)) / n, 1 - options$level))
-    found <- reach(mean(vapply(chains, `[[`, 0, "missed")))
-    compare("coverage of the intervals", claimed, found, error(function(one) reach(one$missed)) / claimed, "As a relative error in width.", claimed)
+    comparisons <- function(own) {
+      r <- pooled(own$weights, summary_of(own$part))
+      allowed <- approximate + 5 * sqrt(r$errors + python$errors) / c(1, r$sd, python$width)
+      one <- function(quantity, python, r, name, unit, scale) {
+        list(quantity = quantity, python = python, r = r, tolerance = allowed[[name]], reason = paste(why, unit), scale = scale)
+      }
+      list(
+        one("mean posterior sd", python$sd, r$sd, "sd", "Relative.", r$sd),
+        one("distance between posterior means", sqrt(mean((python$mean - r$mean)^2)), 0, "mean", "In sds, as a root mean square.", 1),
+        one("coverage of the intervals", python$width, r$width, "width", "As the half-width of a normal interval that covers as much; relative.", python$width)
+      )
+    }
+    found <- comparisons(if (is_sampled) by_sampling(group, fit$kernels, SWEEPS) else by_quadrature(group))
+    agrees <- function(one) isTRUE(abs(one$python - one$r) <= one$tolerance * one$scale)
+    if (is_sampled && !all(vapply(found, agrees, TRUE))) { # short chains may not have mixed
+      found <- comparisons(by_sampling(group, fit$kernels, 4 * SWEEPS))
+    }
+    for (one in found) do.call(agree, one)
   })
 }

@@ -1,6 +1,6 @@
 """The frame that is published, read back: its own input columns, labels and results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,7 +12,9 @@ from ebpipe.analysis.labels import segment_index
 from ebpipe.analysis.observations import REPEATS, read_roles
 from ebpipe.analysis.result import Result
 from ebpipe.core.arrays import Array, Columns, Rows
+from ebpipe.core.fit import Fit
 from ebpipe.core.segments import Segments
+from ebpipe.core.stored import described
 
 MOST_ROWS = 1_000_000  # distinct ones, that are read whole
 SAMPLED_ROWS = 100_000
@@ -71,6 +73,11 @@ class Published:
         some = self.take(np.searchsorted(through, units, "right"))
         some.roles.pop("frequency", None)
         return replace(some, is_whole=self.is_whole and total <= limit)
+
+    def models(self, labels: Sequence[str], fits: Mapping[int, Fit]) -> dict[str, Any]:
+        """Each row's label, and the stored form in which R looks it up."""
+        found = {labels[s]: model for s in np.unique(self.segment).tolist() if (model := fits[s].model)}
+        return {"model": described(found, None, draws=True), "labels": np.array(labels)[self.segment]}
 
     def as_segments(self) -> tuple[Self, Segments]:
         """In order of segment, and the same as a fit takes them."""

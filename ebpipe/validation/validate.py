@@ -1,6 +1,6 @@
 """Check a result against R: the published columns, the posterior behind them, the predictor and the fit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,25 +8,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ebpipe.analysis.fitting import FIT_ERRORS, fit_each, pools
+from ebpipe.analysis.fitting import pools
 from ebpipe.analysis.labels import POOLED
-from ebpipe.analysis.observations import Observations
-from ebpipe.analysis.outputs import observation_columns
 from ebpipe.analysis.result import Result
 from ebpipe.core.arrays import Array
 from ebpipe.core.fit import Fit
 from ebpipe.core.likelihoods import likelihood_of
-from ebpipe.core.stored import described
 from ebpipe.validation.bridge import DEFAULT_TIMEOUT, HOW_TO_GET_R, RError, r_available
 from ebpipe.validation.published import MOST_ROWS, Published, read_back, result_names
 from ebpipe.validation.references import has_reference, run_reference
+from ebpipe.validation.shape import check_shape
 from ebpipe.validation.textbook import CONJUGATE, check_textbook
 from ebpipe.validation.verdicts import SCHEMA, Row, is_of_column, judge, not_checked, noted, of_column
 
 MOST_SEGMENTS = 12  # that are checked one by one
 SCORED_ROWS = 200
 RANKED_SEGMENTS, RANK_DRAWS = 3, 600_000
-SAMPLED_UNITS, INTEGRATED_UNITS, SHAPE_SEGMENTS = 100, 300, 5
 PREDICTOR_UNITS, PREDICTOR_SEGMENTS = 2000, 60
 
 
@@ -182,51 +179,10 @@ class Checker:
         )
 
     def shape(self) -> Iterator[Row]:
-        """The default posterior, against R's own sampling or integration of the shape."""
-        spec, chosen = self.result.spec, self.chosen(SHAPE_SEGMENTS if self.is_pooled else 1)
-        fits = dict(enumerate(self.result.segment_fits))
-        model = fits[chosen[0]].model if chosen else None
-        if not model or not model.shape.averaged or "post_lower" not in self.rows.columns:
-            return
-        draws = model.shape.draws
-        if spec.method.name == "hierarchical" and not model.predictor:
-            return  # its own reference integrates over its own hyperprior
-        if not draws or spec.options.get("mode") == "estimate" or spec.options.get("zero_truncated"):
-            yield _no_shape("R has no integration for a prior at a limit, an estimated mode or unseen units.")
-            return
-        limit = (
-            INTEGRATED_UNITS if draws.shares is None else SAMPLED_UNITS // (2 if "df" in spec.roles else 1)
-        )
-        rows, note = self.informative.within(self.fitted if self.is_pooled else chosen), ""
-        if rows.units.sum() > limit:
-            rows = replace(rows.within(chosen), is_whole=False)
-        if not len(rows):
-            return
-        rows, segments = rows.some_units(limit, self.rng).as_segments()
-        if not rows.is_whole:
-            note = f"Both sides fitted the same seeded sample of {len(rows):,} units."
-            try:
-                again = fit_each(spec, segments)
-            except FIT_ERRORS as error:
-                yield _no_shape(f"{note} {error}")
-                return
-            fits = dict(zip(np.unique(rows.segment).tolist(), again, strict=True))
-            observations = Observations(segments, [self.labels[s] for s in fits], len(rows))
-            rows = replace(rows, columns=observation_columns(spec, observations, again))
-
-        models = [fits[segment].model for segment in rows.segment.tolist()]
-        shapes = {model.shape if model else None for model in models}
-        shape = shapes.pop()
-        if shapes or not shape or not (draws := shape.draws) or not (draws.shares is None or draws.kernels):
-            yield _no_shape(f"{note} R has no integration for a prior at a limit or on a given grid.".strip())
-            return
-        kernels = draws.kernels and {
-            "components": {"family": draws.kernels.components.name}
-            | {name: values[:, 0] for name, values in vars(draws.kernels.components).items()},
-            "hyperprior": draws.kernels.hyperprior._asdict(),
-        }
-        for row in self._run("shape", rows, fits, kernels=kernels):
-            yield noted(row if self.is_pooled else row | {"segment": self.labels[chosen[0]]}, note)
+        if "post_lower" in self.rows.columns and len(self.informative):
+            rows = self.informative.within(self.fitted if self.is_pooled else self.fitted[:1])
+            for row in check_shape(self.result, rows, self.rng, self.timeout) if len(rows) else ():
+                yield row if self.is_pooled else row | {"segment": self.labels[self.fitted[0]]}
 
     def textbook(self) -> Iterator[Row]:
         if self.is_pooled:
@@ -246,28 +202,7 @@ class Checker:
     def _marked(self, row: Row) -> Row:
         return of_column(row) if row["quantity"] in self.rows.columns else row
 
-    def _run(
-        self,
-        name: str,
-        rows: Published,
-        fits: Mapping[int, Fit] | None = None,
-        *,
-        is_scored: bool = True,
-        **more: Any,
-    ) -> list[Row]:
-        """R looks each row's model up by its label."""
-        fit: dict[str, Any] = {"columns": rows.columns, **more}
-        if is_scored:
-            of = fits or self.result.segment_fits
-            models = {
-                self.labels[s]: model for s in np.unique(rows.segment).tolist() if (model := of[s].model)
-            }
-            fit |= {
-                "model": described(models, None, draws=True),
-                "labels": np.array(self.labels)[rows.segment],
-            }
+    def _run(self, name: str, rows: Published, *, is_scored: bool = True, **more: Any) -> list[Row]:
+        models = rows.models(self.labels, dict(enumerate(self.result.segment_fits))) if is_scored else {}
+        fit = {"columns": rows.columns, **models, **more}
         return run_reference(name, rows.arguments, vars(self.result.spec.settings), fit, self.timeout)
-
-
-def _no_shape(why: str) -> Row:
-    return not_checked("shape.R", "coverage of the intervals", why)
