@@ -26,11 +26,12 @@ noise <- function(rows, theta) {
 groups_of <- function(data, labels, stored) {
   entries <- stored$models[match(labels, names(stored$models))]
   key <- vapply(entries, function(entry) paste(entry$shape, entry$predictor), "")
+  key <- paste(key, data$frequency > 0)
   lapply(unname(split(seq_along(labels), key)), function(index) {
     first <- entries[[index[1]]]
     some <- keep_rows(data, index)
     list(
-      index = index, rows = rows_of(some), covariates = some$covariates, effects = entries[index],
+      index = index, rows = rows_of(some), covariates = some$covariates, effects = entries[index], is_new = some$frequency[1] == 0,
       shape = stored$shapes[[first$shape + 1]],
       predictor = if (!is.null(first$predictor)) stored$predictors[[first$predictor + 1]]
     )
@@ -164,11 +165,11 @@ averaged_prior <- function(group) {
   if (is.null(group$shape$averaged)) plugin_prior(group) else placed(group$shape$averaged, group, place_of(group))
 }
 
-# A fitted row's posterior: the sum over draws of weight x p(theta | row, draw).
+# A fitted row's posterior: the sum over draws of weight x p(theta | row, draw). A row of frequency 0 is new.
 fitted_posterior <- function(group) {
   draws <- group$shape$draws
   rows <- group$rows
-  if (is.null(draws)) return(bayes_rule(averaged_prior(group), rows))
+  if (is.null(draws) || group$is_new) return(bayes_rule(averaged_prior(group), rows))
   if (!draws$for_rows) {
     return(bayes_rule(placed(group$shape$averaged, group, others_place(group$shape$averaged, group)), rows))
   }

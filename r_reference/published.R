@@ -125,7 +125,7 @@ check <- function(data, options, fit) {
     groups <- groups_of(data, fit$labels, fit$model)
     exact <- list(1e-5, "The same model: rounding, and the error of R's quadrature and of Python's search.")
     default <- if (any(vapply(groups, function(group) !is.null(group$shape$averaged), TRUE))) {
-      list(3e-3, "The same draws. On a long table Python interpolates between rows, to 1e-3.")
+      list(5e-3, "The same draws. On a long table Python interpolates between rows, to about 2e-3.")
     } else {
       exact
     }

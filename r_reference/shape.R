@@ -153,7 +153,8 @@ check <- function(data, options, fit) {
 
     # Laplace's method is exact for a normal's level. A row is taken out of a predictor only to first order.
     informative <- switch(rows$kind, normal = Inf, poisson = sum(rows$x > 0), binomial = min(sum(rows$x > 0), sum(rows$x < rows$size)))
-    approximate <- if (is_sampled) 0.05 + fit$parts / length(size) else 0.02 + 0.5 / informative + fit$parts / min(length(size), informative)
+    parts <- fit$parts * c(mean = 1, sd = 0.5, width = 0.5) # an sd changes half as much as a variance
+    approximate <- if (is_sampled) 0.05 + parts / length(size) else 0.02 + 0.5 / informative + parts / min(length(size), informative)
     why <- if (is_sampled) {
       "Five standard errors, as measured between each side's chains; 0.05 for Python's bins and merged kernels; and the predictor's parts over the units."
     } else {

@@ -56,9 +56,7 @@ def check_shape(result: Result, rows: Published, rng: np.random.Generator, timeo
     models = [fits[segment].model for segment in rows.segment.tolist()]
     shape, *others = {model.shape if model else None for model in models}
     if others or not shape or not (draws := shape.draws) or not (draws.shares is None or draws.kernels):
-        return _not_run(
-            f"{note} R has no integration for this prior: one at a limit or on a grid, or several."
-        )
+        return _not_run(f"{note} R has no integration for a prior at a limit or on a grid, or for several.")
     kernels = None
     if draws.kernels:
         family = draws.kernels.components
