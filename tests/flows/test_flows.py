@@ -263,6 +263,13 @@ count = "sold"
 exposure = "days"
 by = "shop"
 options = { backtest = false }
+[analyses.default]
+dataset = "sales"
+successes = "sold"
+trials = "offers"
+by = "shop"
+covariates = ["log(days)"]
+
 [analyses.alone]
 dataset = "sales"
 method = "beta_binomial"
@@ -287,15 +294,17 @@ def sales_project(path, top=""):
 
 def assert_equals_local(folder):
     local = sales_project(folder.path / "local")
-    assert local.kinds() == ["published"] * 4 + ["failed"]
+    assert local.kinds() == ["published"] * 5 + ["failed"]
     views = [
         "results.claims",
         "results.leaning",
+        "results.default",
         "results.alone",
         "results.downstream",
         "fits",
         "parameters",
         "priors",
+        "diagnostics",
     ]
     with reading(folder.warehouse) as there, reading(local.warehouse) as here:
         for query in [*(f"from {view}" for view in views), "select analysis, outcome, message from status"]:
