@@ -19,7 +19,7 @@ from ebpipe.core.errors import InputError
 from ebpipe.pipeline import analyse
 from ebpipe.report import drawing, page
 from ebpipe.report.page import write_report
-from ebpipe.validation.verdicts import SCHEMA, judge
+from ebpipe.validation.verdicts import SCHEMA, judge, of_column
 from ebpipe.warehouse.database import locked, reading, writing
 
 HOSTILE = '<script>document.title = "run"</script> $x^$ & 東京'
@@ -83,6 +83,21 @@ def test_a_misfit_is_published_and_its_advice_is_given_once(tmp_path, capsys):
     fits = "select count(distinct run_id) from history.diagnostics"
     assert (folder.one(fits), folder.cli("prune", "--keep", "1"), folder.one(fits)) == (2, 0, 1)
     assert (folder.cli("drop", "a"), folder.one("select count(*) from diagnostics")) == (0, 0)
+
+
+def test_the_verdict_counts_the_published_columns_that_were_checked(tmp_path, capsys):
+    folder = Folder.make(tmp_path)
+    columns = {"post_mean": "pass", "post_sd": "not_run"}
+    rows = [
+        of_column({"reference": "R", "quantity": name, "status": s, "note": None})
+        for name, s in columns.items()
+    ]
+    run = folder.run(validate=r_gives(1.5, *rows))
+    with reading(folder.warehouse) as connection:
+        show_run(connection, run)
+    folder.cli("status")
+    assert capsys.readouterr().out.count("; 1 of 2 published columns checked") == 2
+    assert "2 passed, 1 not run; 1 of 2 published columns checked" in text_of(write_report(folder.warehouse))
 
 
 def test_checks_that_were_not_run_are_never_shown_as_passed(tmp_path):

@@ -153,7 +153,7 @@ def test_mixtures_and_trends(connection, results, new_rows, name):
 
 
 def test_sql_knows_which_methods_take_the_mean_of_the_averaged_prior(connection):
-    query = "select distinct model ->> 'method' from scorers join scoring_shapes using (analysis) where is_bayesian"
+    query = "select model ->> 'method' from scorers join scoring_shapes using (analysis) where is_bayesian"
     assert {name for (name,) in connection.sql(query).fetchall()} == {
         name for name, method in catalog.METHODS.items() if method.is_bayesian
     }

@@ -51,9 +51,7 @@ def validate(arguments: Namespace) -> int:
         frame.select(pl.lit(name).alias("analysis"), pl.all()) for name, frame in checks.items()
     )
     text = every.drop("python_values", "r_values").write_json()
-    table = aligned(
-        ["analysis", "checks against R"], [[name, tally(c["status"])] for name, c in checks.items()]
-    )
+    table = aligned(["analysis", "checks against R"], [[name, tally(c)] for name, c in checks.items()])
     print(text if to_stdout else table)
     if arguments.json and not to_stdout:
         write_json(text, arguments.json, [warehouse.database])

@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections import Counter
-from collections.abc import Iterable
 
 import polars as pl
 from duckdb import DuckDBPyConnection as Connection
@@ -11,6 +10,7 @@ from duckdb import DuckDBPyConnection as Connection
 from ebpipe.cli.console import aligned, say, say_excerpt
 from ebpipe.pipeline.outcome import Outcome, Run
 from ebpipe.report import misfits
+from ebpipe.report.checked import of_columns
 from ebpipe.validation.bridge import HOW_TO_GET_R, r_available
 from ebpipe.warehouse.quoting import identifier, literal
 from ebpipe.warehouse.stored import stored_view
@@ -99,19 +99,14 @@ def show_run(connection: Connection, run: Run) -> None:
 
 
 def verdict(connection: Connection, name: str) -> str:
-    statuses = connection.execute(
-        f"select status from validations where analysis = {literal(name)}"
-    ).fetchall()
-    return tally(status for (status,) in statuses)
+    return tally(stored_view(connection, "validations", name))
 
 
-def tally(statuses: Iterable[str]) -> str:
-    counts = Counter(VERDICTS.get(status, "passed") for status in statuses)
-    return (
-        "not run"
-        if set(counts) == {"not run"}
-        else ", ".join(f"{n:,} {word}" for word, n in counts.most_common())
-    )
+def tally(checks: pl.DataFrame) -> str:
+    counts = Counter(VERDICTS.get(status, "passed") for status in checks["status"])
+    if set(counts) == {"not run"}:
+        return "not run"
+    return ", ".join(f"{n:,} {word}" for word, n in counts.most_common()) + of_columns(checks)
 
 
 def warnings(connection: Connection, name: str, *, notes: bool = True) -> list[str]:

@@ -24,6 +24,8 @@ def serve(arguments: Namespace) -> None:
 
 def status(arguments: Namespace) -> None:
     from ebpipe.cli.summary import advice
+    from ebpipe.report.checked import of_columns
+    from ebpipe.warehouse.stored import stored_view
 
     with reading(Warehouse(arguments.warehouse)) as connection:
         rows = connection.execute(
@@ -33,9 +35,14 @@ def status(arguments: Namespace) -> None:
         ).fetchall()
         unfinished = unfinished_run(connection)
         advised = {name: advice(connection, name) for name, *_ in rows}
+        columns = {  # beside a rejection, the tally is not the published fit's
+            name: of_columns(stored_view(connection, "validations", name))
+            for name, _, _, outcome, *_, passed, _, _ in rows
+            if passed and outcome != "rejected"
+        }
     header = ["analysis", "method", "rows", "last run", "outcome", "published fit", "checks against R"]
     table = [
-        [name, method, n_rows, _age(ran), outcome, _age(fitted), _checks(*counts)]
+        [name, method, n_rows, _age(ran), outcome, _age(fitted), _checks(*counts) + columns.get(name, "")]
         for name, method, n_rows, outcome, ran, fitted, *counts, _, _ in rows
     ]
     print(aligned(header, table))

@@ -43,8 +43,8 @@ def _spread(link: Link, mean: Array, sd: Array) -> Array:
 def _bulks(scorer: Scorer, units: float) -> Callable[[Model], Model]:
     """Each model as its mean and sd are to be taken.
 
-    A posterior mean of the prior has tails that come from the hyperprior alone, and can set its moments. They are
-    cut at the furthest that so many units could show, the quantiles 1 / units from each end.
+    A posterior mean of the prior has tails that come from the hyperprior alone, and can set its moments.
+    They are cut at the furthest that so many units could show, the quantiles 1 / units from each end.
     """
     z = special.ndtri(1 / max(units, 4)) * np.linspace(1, -1, len(LEVELS))
     weights = np.diff(special.ndtr((z[1:] + z[:-1]) / 2), prepend=0, append=1)

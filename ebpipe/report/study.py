@@ -125,7 +125,7 @@ class Study:
 
     @property
     def shared_prior(self) -> Mixture | None:
-        """The same, if nothing but a trend in precision tells the rows' priors apart, and there are rows to show."""
+        """The same, if only a trend in precision tells the rows' priors apart, and there are rows to show."""
         varies = "covariates" in self.spec.roles or self.options.get("se_power")
         truncated = self.options.get("zero_truncated") or self.options.get("max_count")
         return None if varies or truncated or not len(self.sample) else self.mixture

@@ -8,6 +8,7 @@ from typing import Literal
 import polars as pl
 
 from ebpipe.report import misfits
+from ebpipe.report.checked import of_columns
 from ebpipe.report.study import Study
 
 Tone = Literal["good", "warn", "bad", "none"]
@@ -229,6 +230,8 @@ def agreement(validations: pl.DataFrame) -> Verdict:
     rest = {"fail": "failed", "r_failed": "failed in R", "not_run": "not run"}
     others = [f"{statuses.count(status):,} {words}" for status, words in rest.items() if status in statuses]
     tally = ", ".join([f"{passed:,} passed"] * bool(passed) + others)
+    if passed or "fail" in statuses:
+        tally += of_columns(validations)
     if "fail" in statuses:
         return Verdict("bad", "Disagrees", tally)
     if not passed:
