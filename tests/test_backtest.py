@@ -119,7 +119,7 @@ def test_it_shows_when_shrinkage_does_not_help(table):
     assert ours["coverage"] < 0.9
 
     # A prior that is sure and wrong.
-    ours, raw, _ = scores(table, "g_model", z="z", grid=[4, 4.5, 5], degree=1)
+    ours, raw, _ = scores(table, "bayes", z="z", prior={"mean": 4.5, "sd": 0.3})
     assert ours["error"] > raw["error"]
     assert ours["log_likelihood"] < raw["log_likelihood"]
 

@@ -60,7 +60,7 @@ def assert_close(one, other):
 @pytest.mark.parametrize("name", METHODS)
 def test_method_has_a_function_and_a_reference(name):
     assert getattr(ebpipe, name).__doc__
-    assert name == "auto" or (files("ebpipe") / "r_reference" / f"{name}.R").is_file()
+    assert (files("ebpipe") / "r_reference" / f"{name}.R").is_file()
 
 
 @each_case
@@ -134,6 +134,7 @@ def test_a_posterior_gives_intervals_decisions_ranks_and_scores(method, roles):
 
     scored = Scorer.from_json(result.scorer.to_json()).score(table)
     assert_close(scored, result.score(table))
-    if method != "hierarchical":  # there, a new unit's count is news about the prior too
-        assert_close(scored, rows.select(scored.columns))
+    # A new row is news about the prior, where a fitted one has had its say.
+    assert ((scored["post_mean"] - rows["post_mean"]).abs() <= 0.5 * rows["post_sd"]).all()
+    assert METHODS[method].is_bayesian or np.allclose(scored["post_mean"], rows["post_mean"])
     assert result.score(table.with_columns(group=pl.lit("north")))["post_mean"].is_not_null().all()

@@ -80,12 +80,12 @@ def test_sightings_are_counted_by_label():
 
 def test_new_rows_find_their_segment_in_any_spelling():
     table = table_of([DECOMPOSED, "a / b", "4 Mar 2023"]).with_columns(kind=pl.lit("one  kind"))
-    result = ebpipe.fit(table, "gamma_poisson", count="x", by=["place", "kind"])
+    result = ebpipe.fit(table, "gamma_poisson", count="x", by=["place", "kind"], intervals="plugin")
     new = table_of(["Málaga", "a  / b", "2023-03-04"]).with_columns(kind=pl.lit("one kind"))
     assert_frame_equal(result.score(new).drop("place", "kind"), result.rows.drop("place", "kind"))
 
 
 def test_stored_segments_that_are_twins_keep_their_own_priors():
-    result = fit(["La+Paz", "La Paz"])
+    result = fit(["La+Paz", "La Paz"], by="place", intervals="plugin")
     stored = Scorer.from_json(json.dumps(json.loads(result.scorer.to_json())).replace("La+Paz", "La  Paz"))
     assert_frame_equal(stored.score(table_of(["La  Paz", "La Paz"])).drop("place"), result.rows.drop("place"))

@@ -128,7 +128,7 @@ def test_labels_in_a_scored_file_are_read_as_the_fit_read_them(tmp_path, caplog)
 
 def test_scoring_counts_frequencies():
     table = {"z": [0.1, 1, 2, 3, 5], "f": [100, 50, 10, 3, 1]}
-    result = ebpipe.fit(table, "ash", z="z", frequency="f")
+    result = ebpipe.fit(table, "ash", z="z", frequency="f", intervals="plugin")
     assert_frame_equal(result.score(table), result.rows)
 
 

@@ -26,7 +26,7 @@ SCHEMA = pl.Schema(
         "advice": pl.String,
     }
 )
-FALSE_ALARMS = 0.01  # the chance of any, shared among a fit's tests
+ALARM = 0.006  # each test's level. The segments' tests share a quarter of it
 MATTERS = 0.08  # a misfit, in sds of a residual
 SHORTFALL = 1.6  # a later period matters if so many times too many of its rows fall outside their intervals
 FEWEST_UNITS, SEGMENT_UNITS, MOST_SEGMENTS, SAMPLED_SEGMENTS = 10, 100, 10, 400
@@ -42,7 +42,7 @@ def diagnose(
         allowed, n = 1 - spec.settings.level, later["n"]
         missed = 1 - later["coverage"]
         chance = float(special.betainc(max(missed * n, 1e-9), n - missed * n + 1, allowed))
-        passed = chance > FALSE_ALARMS / 2 or missed < SHORTFALL * allowed
+        passed = chance > ALARM or missed < SHORTFALL * allowed
         advice = (
             f"Intervals that should hold {spec.settings.level:.0%} of the later period hold {later['coverage']:.0%}. "
             "Units change between periods, or vary more than the likelihood allows: for amounts, or counts that "
@@ -91,8 +91,8 @@ def _residual_tests(
     ]
     listed = []
     for label, (test, statistic, p_value, size) in tested:
-        share = 1 / 2 if label == whole else 1 / (2 * len(large))
-        passed = p_value > FALSE_ALARMS / 2 * share or size < MATTERS
+        share = 1 if label == whole else 1 / (4 * len(large))
+        passed = p_value > ALARM * share or size < MATTERS
         listed.append(
             (
                 label,

@@ -22,6 +22,14 @@ def observation_columns(
     columns: Columns = {}
     found = batches(segments, [fit.model for fit in fits])
     place(columns, n, ((batch.rows, summarise(spec, batch, fitted=fitted)) for batch in found))
+    if fitted and "frequency" in segments.roles:  # a row that stands for no unit was not seen
+        for batch in found:
+            if len(new := np.flatnonzero(segments.roles["frequency"][batch.rows] == 0)):
+                place(
+                    columns,
+                    n,
+                    [(np.arange(n)[batch.rows][new], summarise(spec, batch.take(new), fitted=False))],
+                )
     if columns and any("row_status" in fit.columns for fit in fits):  # such rows have no results
         _blank(columns, segments, fits)
     place(columns, n, ((segments.rows(s), fit.columns) for s, fit in enumerate(fits) if fit.columns))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -23,18 +24,20 @@ class Batch:
     segment: Array | None  # each row's, where there are several
 
     def take(self, rows: Rows) -> Self:
-        """These rows, with an effect for each."""
-        model = self.model if self.segment is None else self.model.take(self.segment[rows])
+        segment = None if self.segment is None else self.segment[rows]
         terms = {term: values[rows] for term, values in self.covariates.items()}
-        return replace(
-            self, rows=rows, data=self.data.take(rows), covariates=terms, model=model, segment=None
-        )
+        return replace(self, rows=rows, data=self.data.take(rows), covariates=terms, segment=segment)
+
+    @cached_property
+    def by_row(self) -> Model:
+        """The model with an effect for each row."""
+        return self.model if self.segment is None else self.model.take(self.segment)
 
     def prior(self, *, plugin: bool = True) -> Mixture:
-        return self.model.for_rows(self.data, self.covariates, plugin=plugin)
+        return self.by_row.for_rows(self.data, self.covariates, plugin=plugin)
 
     def posterior(self, *, fitted: bool) -> Mixture:
-        return posterior(self.model, self.data, self.covariates, fitted=fitted)
+        return posterior(self.by_row, self.data, self.covariates, fitted=fitted)
 
     def log_density(self) -> Array:
         """Of each row, under its plug-in prior."""

@@ -17,7 +17,8 @@ WHOLE_ROLES = ("count", "successes", "trials", "frequency")
 LARGEST_WHOLE = 2.0**53  # past this a double no longer holds every whole number
 LARGEST_REAL = 1e150  # past this a square overflows
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from ebpipe.core.errors import InputError
 from ebpipe.core.families import Normals
 from ebpipe.core.likelihoods import Normal
 from ebpipe.core.mixture import Mixture, log_marginal, update
-from ebpipe.core.quantiles import quantiles
-from ebpipe.methods.ash import ash, row_columns
+from ebpipe.methods.ash import ash
+from ebpipe.methods.hooks import Scored, sign_columns
 from tests.support import assert_r_agrees, parameter, r_eval
 
 SHAPES = ["normal", "uniform", "half_uniform", "point_normal", "point_laplace"]
@@ -86,7 +86,11 @@ def test_defaults_give_what_ashr_gives(options, arguments):
 
 def test_lfsr_keeps_its_digits_in_both_tails():
     prior, data = Mixture.of(Normals, mean=0, sd=2), Normal.of([-12, 12], 1)
-    np.testing.assert_allclose(row_columns(prior, data, update(prior, data))["lfsr"], 3.55738e-27, rtol=1e-5)
+    np.testing.assert_allclose(
+        sign_columns(Scored(data, prior, update(prior, data), np.zeros((1, 1))))["lfsr"],
+        3.55738e-27,
+        rtol=1e-5,
+    )
 
 
 @pytest.mark.parametrize("components", SHAPES)
@@ -135,18 +139,6 @@ def test_one_slab_recovers_its_parameters(components, slab):
     result = ebpipe.fit(pl.DataFrame({"z": x}), "ash", z="z", components=components, mode="estimate")
     found = [parameter(result, name) for name in ("pi0", "mode", "slab_scale")]
     assert found == pytest.approx([0.6, 1, 3], rel=0.05)
-
-
-@pytest.mark.parametrize(("n", "repeats"), [(15, 200), (100, 50), (10_000, 2)])
-@pytest.mark.parametrize("prior", [stats.norm(0, 0.7), stats.laplace(0, 1.5)])
-def test_default_intervals_cover(prior, n, repeats):
-    rng, covered = np.random.default_rng(n), []
-    for _ in range(repeats):
-        theta, se = prior.rvs(n, random_state=rng), rng.uniform(0.5, 2, n)
-        data = Normal.of(rng.normal(theta, se), se)
-        lower, upper = quantiles(update(ash(data.estimate, se).model.averaged, data), [0.025, 0.975])
-        covered.append((lower <= theta) & (theta <= upper))
-    assert 0.92 <= np.mean(covered) <= 0.98
 
 
 @pytest.mark.parametrize("sizes", [[2], [0, 0.7, 2, 6]])

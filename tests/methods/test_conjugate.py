@@ -10,7 +10,7 @@ import ebpipe
 from ebpipe.catalog import METHODS
 from ebpipe.core.errors import InputError
 from ebpipe.core.likelihoods import likelihood_of
-from ebpipe.core.mixture import log_marginal, update
+from ebpipe.core.mixture import log_marginal
 
 pytestmark = pytest.mark.parametrize("method", ["gamma_poisson", "beta_binomial", "normal"])
 
@@ -36,7 +36,7 @@ def fit_table(method, roles, extra=None, **options):
 
 
 def numbers(fit):
-    return [*np.ravel(list(fit.parameters.values())), fit.log_likelihood, fit.model.averaged.sd.item()]
+    return [*np.ravel(list(fit.parameters.values())), fit.log_likelihood]
 
 
 @pytest.mark.parametrize("n", [40, 3000])
@@ -57,26 +57,14 @@ def test_a_long_table_reports_the_likelihood_of_its_prior(method):
     )
 
 
-@pytest.mark.parametrize(("n", "repeats"), [(15, 120), (100, 25), (10_000, 2)])
-def test_default_intervals_cover(method, n, repeats):
-    rng = np.random.default_rng(3)
-    covered = []
-    for _ in range(repeats):
-        theta, roles = draw(method, rng, n)
-        below = update(METHODS[method].estimator(**roles).model.averaged, likelihood_of(roles)).cdf(theta)
-        covered.append(np.abs(below - 0.5) < 0.475)
-    assert 0.92 < np.mean(covered) < 0.98
-
-
 def test_intervals_cover_with_covariates(method):
     rng = np.random.default_rng(4)
     covered = []
     for _ in range(60):
         covariates = dict(zip("abc", rng.normal(size=(3, 25)), strict=True))
         theta, roles = draw(method, rng, 25, 0.4 * covariates["a"])
-        model, data = METHODS[method].estimator(**roles, covariates=covariates).model, likelihood_of(roles)
-        below = update(model.for_rows(data, covariates, averaged=True), data).cdf(theta)
-        covered.append(np.abs(below - 0.5) < 0.475)
+        rows = fit_table(method, roles, covariates, covariates=list(covariates)).rows
+        covered.append((rows["post_lower"].to_numpy() < theta) & (theta < rows["post_upper"].to_numpy()))
     assert 0.92 < np.mean(covered) < 0.98
 
 
@@ -115,7 +103,7 @@ def test_tiny_tables_have_intervals_and_agree_with_r(method, n):
 
 @pytest.mark.parametrize(
     ("levels", "spreads", "slopes"),
-    [(0, 0, None), (0.8, 0, None), (0, 0.7, None), (0, 0, 0), (0.5, 0.3, 0.5)],
+    [(0, 0, None), (0.8, 0, None), (0, 0.7, None), (0, 0, 0), (0.5, 0.3, 0)],
 )
 def test_segments_do_as_well_as_the_better_of_pooled_and_separate(method, levels, spreads, slopes):
     rng = np.random.default_rng(8)

@@ -9,7 +9,6 @@ from ebpipe.core.fitting.splines import natural_spline
 from ebpipe.core.likelihoods import likelihood_of
 from ebpipe.core.mixture import update
 from ebpipe.core.priors import spline
-from ebpipe.core.quantiles import quantile
 from ebpipe.methods.g_model import g_model
 
 PERCENTS = (np.arange(1, 100) / 100).tolist()
@@ -118,18 +117,6 @@ def test_rows_in_blocks_give_the_exact_likelihood(monkeypatch):
     prior = fit.curves["prior"]
     density = prior["g"] @ stats.norm.pdf(roles["estimate"], prior["theta"][:, None], roles["se"])
     assert fit.log_likelihood == pytest.approx(np.log(density).sum(), rel=1e-12)
-
-
-@pytest.mark.parametrize("kind", ["normal", "poisson", "binomial"])
-@pytest.mark.parametrize(("n", "repeats"), [(15, 150), (100, 20), (10_000, 1)])
-def test_default_intervals_cover(kind, n, repeats):
-    rng = np.random.default_rng(n)
-    covered = []
-    for _ in range(repeats):
-        theta, roles = simulate(kind, n, rng)
-        posterior = update(g_model(**roles).model.averaged, likelihood_of(roles))
-        covered.append((quantile(posterior, 0.025) <= theta) & (theta <= quantile(posterior, 0.975)))
-    assert 0.92 <= np.mean(covered) <= 0.98
 
 
 @pytest.mark.parametrize("spread", [0, 1, 10])

@@ -89,7 +89,7 @@ def test_no_exposure_is_refused():
 def test_a_small_fit_does_not_load_numba():
     code = """
 import sys
-from ebpipe.methods.gamma_poisson import gamma_poisson
-gamma_poisson([0, 1, 9]).model.averaged
+import ebpipe
+ebpipe.fit({"x": [0, 1, 9, 4], "g": [1, 1, 2, 2]}, "gamma_poisson", count="x", by="g").rows
 sys.exit("numba" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

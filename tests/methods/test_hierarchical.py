@@ -51,8 +51,8 @@ def test_default_hyperprior_has_no_scale(factor):
     count, exposure = [0, 3, 9, 1], np.array([1, 2, 3, 0.5])
     one, other = hierarchical(count, exposure), hierarchical(count, exposure * factor)
     assert other.parameters["shape"] == pytest.approx(one.parameters["shape"])
-    for name, values in one.columns.items():
-        np.testing.assert_allclose(other.columns[name] * factor, values, rtol=1e-6)
+    rows = [fit(count, e).rows.select("^post_.*$").to_numpy() for e in (exposure, exposure * factor)]
+    np.testing.assert_allclose(rows[1] * factor, rows[0], rtol=1e-6)
 
 
 def test_draws_follow_the_posterior_and_count_no_unit_twice():
@@ -71,10 +71,11 @@ def test_draws_follow_the_posterior_and_count_no_unit_twice():
 
 
 def test_a_row_with_frequency_0_is_a_new_unit():
-    seen = hierarchical([0, 2, 14, 6], frequency=[1, 1, 1, 0], hyperprior=FLAT).columns["post_mean"][3]
-    assert seen == pytest.approx(
-        hierarchical([0, 2, 14, 6], hyperprior=FLAT).columns["post_mean"][3], rel=1e-3
-    )
+    table = {"y": [0, 2, 14, 6], "units": [1, 1, 1, 0]}
+    new = ebpipe.fit(table, "hierarchical", count="y", frequency="units", hyperprior=FLAT).rows["post_mean"][
+        3
+    ]
+    assert new == pytest.approx(fit(table["y"], hyperprior=FLAT).rows["post_mean"][3], rel=1e-3)
 
 
 def test_intervals_cover_with_15_units():
@@ -82,7 +83,9 @@ def test_intervals_cover_with_15_units():
     covered = []
     for _ in range(40):
         theta, exposure = rng.gamma(4, 0.5, 15), rng.integers(1, 4, 15)
-        columns = hierarchical(rng.poisson(theta * exposure), exposure).columns
+        columns = {
+            column.name: column.to_numpy() for column in fit(rng.poisson(theta * exposure), exposure).rows
+        }
         covered += [(columns["post_lower"] < theta) & (theta < columns["post_upper"])]
     assert 0.92 <= np.mean(covered) <= 0.98
 

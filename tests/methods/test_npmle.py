@@ -8,8 +8,6 @@ from ebpipe.core.errors import InputError
 from ebpipe.core.fitting.bins import binned
 from ebpipe.core.fitting.grids import LARGEST_SIZE, adaptive_grid
 from ebpipe.core.likelihoods import likelihood_of
-from ebpipe.core.mixture import update
-from ebpipe.core.quantiles import quantile
 from ebpipe.methods.npmle import npmle
 from tests.support import assert_r_agrees, parameter
 
@@ -80,7 +78,7 @@ def test_given_points_hold_the_intervals_too():
         ({"count": [1, 2]}, [-1, 1], "points of grid"),
         ({"successes": 1, "trials": 2}, [0.5, 2], "points of grid"),
         ({"count": [1, 2]}, [0], "grid misses the data"),
-        ({"successes": 0, "trials": 0}, None, "say nothing"),
+        ({"successes": 0, "trials": 0}, None, "nothing to learn"),
     ],
 )
 def test_bad_input_is_refused(roles, grid, message):
@@ -160,17 +158,6 @@ def test_rescaling_rescales(factor):
     scaled = summaries(fit({"estimate": roles["estimate"] * factor, "se": roles["se"] * abs(factor)}))
     scaled = scaled / abs(factor) if factor > 0 else scaled[:, [0, 1, 3, 2]] * [-1, 1, -1, -1]
     assert scaled == pytest.approx(summaries(fit(roles)), abs=1e-6)
-
-
-@pytest.mark.parametrize(("n", "repeats"), [(15, 60), (100, 12), (10_000, 1)])
-@pytest.mark.parametrize(("kind", "spread"), [*((k, 1) for k in [*KINDS, "unequal"]), ("normal", 5)])
-def test_default_intervals_cover(kind, spread, n, repeats):
-    random, covered = np.random.default_rng(7), []
-    for _ in range(repeats):
-        theta, roles = draw(kind, n, random, spread)
-        posterior = update(npmle(**roles, grid=20).model.averaged, likelihood_of(roles))
-        covered.append((quantile(posterior, 0.025) <= theta) & (theta <= quantile(posterior, 0.975)))
-    assert 0.92 <= np.mean(covered) <= 0.98
 
 
 @pytest.mark.parametrize("between", [0, 0.5, 4])

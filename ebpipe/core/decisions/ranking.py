@@ -63,7 +63,9 @@ def rank_columns(
     mean, sd = np.where(ranked, mean, 0), np.where(ranked, sd, 0)
     top = min(top, int(units.sum()))
 
-    detail = int(np.clip(16_384 // units.sum(), 1, 8))  # a few units can afford more marks, and need them
+    detail = int(
+        np.clip(16_384 // (units.sum() * width), 1, 8)
+    )  # a few units can afford more marks, and need them
     scale = RankScale.of(posterior_of, mean, sd, units, detail)
     n_marks = len(scale.shared) + len(scale.offsets)
     above = np.empty((n_marks, n), np.float32)

@@ -22,7 +22,7 @@ def shared_variance(batch: Batch, rows: Array, units: Array) -> float:
         edges = np.unique(np.geomspace(1, len(rows) + 1, MOST_ROWS).astype(int)) - 1
         rows, pairs = rows[(edges[:-1] + edges[1:]) // 2], np.add.reduceat(pairs[: edges[-1]], edges[:-1])
     part = batch.take(rows)
-    model, data = part.model, part.data
+    model, data = part.by_row, part.data
     shape = Mixture(draws.averaged().weights, draws.components)
     place = model.place(data, part.covariates)
     place = place._replace(variance=0.0) if place else Place(Move(data.link, keeps_strength=True))

@@ -32,23 +32,29 @@ def draw_weights(
     log_evidence: Array, units: Array, prior: Hyperprior, draws: int, effort: float, rng: np.random.Generator
 ) -> Array:
     """Draws as (draws, components), from log evidence as (components, bins). `effort` is in bins visited."""
-    table = np.exp(np.maximum(log_evidence - log_evidence.max(axis=0), -200))
+    # In an order that the data decide, so that mirrored data give mirrored draws.
+    relative = log_evidence - log_evidence.max(axis=0)
+    order = np.argsort(np.log1p(-relative) @ units, kind="stable")
+    table, base, counts = np.exp(np.maximum(relative[order], -200)), prior.base[order], prior.counts[order]
     # Components that explain the same bins are neighbours.
     profiles = np.sqrt(table * (units / table.sum(axis=0)))
     profiles /= np.linalg.norm(profiles, axis=1, keepdims=True)
     likeness = np.round(profiles @ profiles.T, 9) + np.eye(len(table))
     neighbours = np.argsort(-likeness, axis=1, kind="stable")
     ranks = np.argsort(neighbours, axis=1)
-    fixed = np.flatnonzero(prior.counts)
-    shapes = np.append(prior.counts[fixed], np.full(prior.atoms, prior.total / prior.atoms))
+    fixed = np.flatnonzero(counts)
+    shapes = np.append(counts[fixed], np.full(prior.atoms, prior.total / prior.atoms))
     each = max(draws // CHAINS, 1)
-    moves = max(int(effort / (len(units) + CALL_COST) / CHAINS / each), 1)
+    ample = len(shapes) * (
+        4 + np.sqrt(units.sum()) / 2
+    )  # moves between draws, past which they are independent
+    moves = int(np.clip(effort / (len(units) + CALL_COST) / CHAINS / each, 1, ample))
 
     def chain(stream: np.random.Generator) -> Array:
-        return _chain(table, units, prior.base, neighbours, ranks, fixed, shapes, each, moves, stream)
+        return _chain(table, units, base, neighbours, ranks, fixed, shapes, each, moves, stream)
 
     with ThreadPoolExecutor(thread_count()) as pool:
-        return np.vstack(list(pool.map(chain, rng.spawn(CHAINS))))
+        return np.vstack(list(pool.map(chain, rng.spawn(CHAINS))))[:, np.argsort(order)]
 
 
 @compiled

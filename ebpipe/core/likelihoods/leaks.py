@@ -4,6 +4,7 @@ import numpy as np
 
 from ebpipe.core.arrays import Array
 
+GROWS = 0.35  # se goes as a rate to the power ½, and as a mean of amounts to the power 1
 ROUNDING_SHOWS = 0.5  # the mean of cos(2π count) at which implied counts are plainly whole numbers
 
 
@@ -16,16 +17,23 @@ def leak_of(estimate: Array, se: Array, units: Array) -> float:
     typical = np.quantile(se, 0.5, weights=units, method="inverted_cdf")
     usual = (se < 100 * typical) & (se > typical / 100)  # a placeholder says nothing of the rest
     estimate, se, units = estimate[usual], se[usual], units[usual]
-    (spread, shared), (_, variance) = np.cov([estimate / typical, np.log(se)], aweights=units, ddof=0)
-    if spread * variance < 1e-20:
-        return 0.0
+    share, slope = _share(estimate / typical, np.log(se), 1.0, units)
+    if (
+        estimate.min() > 0
+    ):  # an error in proportion to a power of its estimate leaks most in the noisiest rows
+        noise = np.average(np.minimum(se / estimate, 1) ** 2, weights=units)
+        relative, power = _share(np.log(estimate), np.log(se), noise, units)
+        share = max(share, relative * (power > GROWS))
+    return 1.0 if share * units.sum() > 1 and _is_of_counts(estimate, se, units, slope / typical) else share
+
+
+def _share(estimate: Array, log_se: Array, noise: float, units: Array) -> tuple[float, float]:
+    """L and b, for estimates whose noise has this variance."""
+    (spread, shared), (_, variance) = np.cov([estimate, log_se], aweights=units, ddof=0)
+    if min(spread, variance) < 1e-20:
+        return 0.0, 0.0
     slope = shared / spread
-    share = slope**2 / (slope**2 + max(variance - slope * shared, 0))
-    return (
-        1.0
-        if share * units.sum() > 1 and _is_of_counts(estimate, se, units, slope / typical)
-        else float(share)
-    )
+    return float(slope**2 * noise / (slope**2 * noise + max(variance - slope * shared, 1e-20))), float(slope)
 
 
 def _is_of_counts(estimate: Array, se: Array, units: Array, slope: float) -> bool:

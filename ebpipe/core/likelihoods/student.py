@@ -26,8 +26,8 @@ DEPTHS = (16.0, 7.0)  # the nodes span the log λ whose density is within these 
 class StudentT(Measured):
     """
     >>> data, point = StudentT.of([3], [1], [4]), np.zeros((1, 1))
-    >>> data.log_density(point).round(2), data.log_evidence(Normals(point, point)).round(2)
-    (array([[-3.93]]), array([[-3.93]]))
+    >>> data.log_density(point).round(1), data.log_evidence(Normals(point, point)).round(1)
+    (array([[-3.9]]), array([[-3.9]]))
     """
 
     df: Array

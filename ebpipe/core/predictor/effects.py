@@ -30,6 +30,7 @@ class Layout:
     matrix: Array  # (columns, rows)
     fixed: Array  # the prior precision of each fixed term
     bounds: Array  # of the segments' rows; none is empty
+    largest: float  # sd of the effects
     trust: float = 1.0  # the probability that a trend which the data show is real
 
     def by_segment(self, values: Array) -> Array:
@@ -43,6 +44,7 @@ class Estimate(NamedTuple):
     variances: Array
     anchors: Array  # (columns, segments): see `model.Effect`
     own_weight: Array  # of each segment's own rows in its effect
+    level_variance: float  # of the rows' common level, which `variances` leave to the shape
 
     def values(self, layout: Layout) -> Array:
         effects = self.effects if len(self.effects) == 1 else self.effects.repeat(np.diff(layout.bounds))
@@ -66,12 +68,14 @@ def solve(
     means, overall = totals / precision, totals.sum(axis=1, keepdims=True) / precision.sum()
     if len(sums) == 1:
         coefficients, covariance = _with_trend(layout, information, moment, unit)
-        return Estimate(coefficients, covariance, np.zeros(1), np.zeros(1), overall, np.zeros(1))
+        return Estimate(
+            coefficients, covariance, np.zeros(1), np.zeros(1), overall, np.zeros(1), covariance[0, 0]
+        )
 
     coefficients = last.coefficients
     for _ in range(1 if len(sums) > MOST_SEGMENTS else 2):
         own, own_spread = _own_weights(
-            (sums / precision - coefficients @ means) / unit, 1 / precision / unit**2
+            (sums / precision - coefficients @ means) / unit, 1 / precision / unit**2, layout.largest / unit
         )
         absorbed = own * totals
         coefficients, covariance = _with_trend(
@@ -80,7 +84,16 @@ def solve(
     apart = sums / precision - coefficients @ means
     level = max((overall.T @ covariance @ overall).item() - 1 / precision.sum(), 0)
     variances = own / precision + own_spread * apart**2 + (1 - own) ** 2 * level
-    return Estimate(coefficients, covariance, own * apart, variances, own * means + (1 - own) * overall, own)
+    variances = np.minimum(variances, layout.largest**2)
+    return Estimate(
+        coefficients,
+        covariance,
+        own * apart,
+        variances,
+        own * means + (1 - own) * overall,
+        own,
+        1 / precision.sum(),
+    )
 
 
 def _with_trend(layout: Layout, information: Array, moment: Array, unit: float) -> tuple[Array, Array]:
@@ -114,7 +127,7 @@ def _with_trend(layout: Layout, information: Array, moment: Array, unit: float) 
     return np.append(fixed @ moment[:p] - through @ mean, mean), covariance
 
 
-def _own_weights(estimate: Array, variance: Array) -> tuple[Array, Array]:
+def _own_weights(estimate: Array, variance: Array, largest: float) -> tuple[Array, Array]:
     """The posterior mean and variance of the weight that each segment's own estimate gets in its effect."""
     order = np.argsort(estimate)
     middle = estimate[
@@ -123,7 +136,7 @@ def _own_weights(estimate: Array, variance: Array) -> tuple[Array, Array]:
     estimate = estimate - middle
     some = slice(None, None, len(order) // MOST_SEGMENTS + 1)
     knee = 1 / np.sqrt((1 / variance).sum())
-    low, high = 0.0, np.arcsinh(3 * max(np.abs(estimate).max(), 3) / knee)
+    low, high = 0.0, np.arcsinh(min(3 * max(np.abs(estimate).max(), 3), largest) / knee)
     for _ in range(4):
         step = (high - low) / NODES
         nodes = low + step * (np.arange(NODES) + 0.5)

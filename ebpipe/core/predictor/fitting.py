@@ -22,6 +22,7 @@ from ebpipe.core.predictor.effects import Estimate, Layout, solve
 from ebpipe.core.predictor.trend import Trend
 
 SLOPE_STEP, CURVATURE_STEP = 1e-4, 0.03
+LARGEST_LOG_SD = 1.5  # of the segments' log scales and log odds
 MOST_ROUNDS = 15
 SETTLED = 0.2  # a change in posterior sds, as a root mean square
 STRATA, STRATUM_UNITS = 6, 300
@@ -65,9 +66,15 @@ class Terms:
             trend,
             centre,
             linalg.block_diag([[1.0]], back, directions),
-            Layout(np.vstack([fixed, bends]), np.append(0, np.full(len(names), weak)), bounds, trust),
-            Layout(np.vstack([ones, bends]), np.ones(1), bounds, trust),
-            Layout(ones, np.ones(1), bounds),
+            Layout(
+                np.vstack([fixed, bends]),
+                np.append(0, np.full(len(names), weak)),
+                bounds,
+                2 * sample.data.link.stride,
+                trust,
+            ),
+            Layout(np.vstack([ones, bends]), np.ones(1), bounds, LARGEST_LOG_SD, trust),
+            Layout(ones, np.ones(1), bounds, LARGEST_LOG_SD),
         )
 
     @property
@@ -94,6 +101,7 @@ class State(NamedTuple):
                 effects,
                 np.zeros((size, len(effects))),
                 effects,
+                0.0,
             )
 
         return cls(tuple(map(nothing, terms.layouts)), move)

@@ -80,7 +80,7 @@ def _parameters(
     zero = np.zeros(len(effects))
     place = Place(predictor.move(location.mean + zero, np.exp(scale.mean + zero)), 0.0, spike.mean)
     level_sd, scale_sd = (
-        np.sqrt(effect.variance + zero + estimate.covariance[0, 0])
+        np.sqrt(effect.variance + zero + estimate.level_variance)
         for effect, estimate in zip((location, scale), state.estimates, strict=False)
     )
 
@@ -108,7 +108,10 @@ def _parameters(
         origin = np.concatenate([[1], -predictor.centre[:size], 0 * predictor.centre[size:]])
         level = place.move.link.of(values["prior_mean"]) + origin[1:] @ coefficients[1:]
         columns["intercept"] = level, np.sqrt(origin @ covariance @ origin + location.variance + zero)
-    listed = [map(Parameter, v.tolist(), [e or None for e in se.tolist()]) for v, se in columns.values()]
+    listed = [
+        map(Parameter, v.tolist(), np.where(se > 1e-9 * np.abs(v), se.astype(object), None).tolist())
+        for v, se in columns.values()
+    ]
     return [dict(zip(columns, row, strict=True)) | slopes for row in zip(*listed, strict=True)]
 
 

@@ -34,9 +34,9 @@ class Conjugate(Form):
             bell = Bell.of(sample.for_draws, sample.place.move.pivot)
             middle = bell.shortened(1)
             prior = Mixture(ONE, sample.data.kernels(middle.level * ONE, middle.variance * ONE))
-            return Fit(
-                model=Model(bell.shape(prior, sample.size, sample.data.kernels) if rng else Shape(prior))
-            )
+            shape = bell.shape(prior, sample.size, sample.data.kernels) if rng else Shape(prior)
+            status, note = _verdict(1.0, converged=True, flat=sample.data.shows_mean_alone)
+            return Fit(model=Model(shape), status=status, note=note)
         if not sample.design:
             data, frequency = sample.data.tallied(sample.frequency)
             sample = replace(sample, data=data, frequency=frequency)
