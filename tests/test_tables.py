@@ -169,7 +169,7 @@ def test_a_title_as_wide_as_the_header(tmp_path, title):
 
 def test_an_unnamed_row_of_totals_is_refused(tmp_path):
     (tmp_path / "x.csv").write_text("id,x,e\na,1,2\nb,4,3\n,5,5\n")
-    with pytest.raises(ebpipe.InputError, match="sum of the others"):
+    with pytest.raises(ebpipe.InputError, match="may be totals"):
         ebpipe.fit(tmp_path / "x.csv", "gamma_poisson", count="x")
 
 

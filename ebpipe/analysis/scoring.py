@@ -35,7 +35,7 @@ class Scorer:
 
     def score(self, source: Any, options: ReadOptions | None = None) -> pl.DataFrame:
         require(self.models, f"{self.spec.method.name} learns no prior here, so it cannot score new rows.")
-        labels = [*self.spec.label_columns, *self.text_labels]
+        labels = [*self.spec.roles.get("id", ()), *self.text_labels]
         table = read_table(source, options or ReadOptions(), numbers=self.spec.number_columns, labels=labels)
         roles = self.spec.data_roles
         if "frequency" in roles and roles["frequency"][0].casefold() not in map(str.casefold, table.columns):

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import wraps
 from numbers import Number
 from typing import Any, ParamSpec, TypeVar, get_args
@@ -94,8 +95,9 @@ def frequencies(frequency: ArrayLike | None, n: int) -> Array:
 def whole_number(value: Any) -> Any:
     """50.0 and 1e2 as the integers that they are, as R and TOML give them. Anything else is left as it is."""
     number: Any = value[()] if isinstance(value, np.ndarray) and not value.ndim else value
-    is_real = isinstance(number, Number) and not isinstance(number, bool | complex)
-    return int(number) if is_real and abs(number) <= LARGEST_WHOLE and number == int(number) else value
+    if isinstance(number, bool) or not isinstance(number, int | float | np.integer | np.floating | Decimal):
+        return value
+    return int(number) if float(number).is_integer() and abs(float(number)) <= LARGEST_WHOLE else value
 
 
 def whole_options(estimator: Callable[P, T]) -> Callable[P, T]:
