@@ -79,6 +79,8 @@ WRITERS = {
     "array.json": lambda path: path.write_text(json.dumps(FRAME.to_dicts(), indent=2)),
     "wrapped.json": lambda path: path.write_text(json.dumps({"n": 3, "data": FRAME.to_dicts()})),
     "columns.json": lambda path: path.write_text(json.dumps(TABLE)),
+    "rows.json": lambda path: path.write_text(json.dumps([list(TABLE), *FRAME.rows()])),
+    "split.json": lambda path: FRAME.to_pandas().to_json(path, orient="split"),
     "pandas.json": lambda path: FRAME.to_pandas().to_json(path),
 }
 
@@ -155,8 +157,23 @@ def test_sheets_are_told_apart_by_the_roles_or_by_the_user(tmp_path, caplog):
     assert read_table(path, numbers=["sales", "area"]).to_dict(as_series=False) == TABLE
     assert "sheet '2024'" in caplog.text
     assert columns(path, sheet="2024") == columns(path, sheet=2) == columns(path, sheet="2") == TABLE
+    assert columns(path, sheet=2024) == TABLE
     with pytest.raises(InputError, match="no sheet 'Data'"):
         ebpipe.read(path, sheet="Data")
+
+
+def test_a_sheet_that_explains_the_columns_is_not_the_table(tmp_path):
+    path = tmp_path / "book.xlsx"
+    key = [["column", "meaning"], ["sales", "tills rung"], ["area", "floor space"]]
+    write_sheets(path, Key=key, Data=[list(TABLE), *FRAME.rows()])
+    assert read_table(path, numbers=["sales"]).to_dict(as_series=False) == TABLE
+
+
+def test_a_json_array_of_numbers_and_a_portable_spss_file(tmp_path):
+    (tmp_path / "p.json").write_text("[0.5, 0.25]")
+    assert columns(tmp_path / "p.json") == {"column_1": [0.5, 0.25]}
+    pyreadstat.write_por(FRAME.drop("shop"), tmp_path / "x.por")
+    assert columns(tmp_path / "x.por") == {"SALES": TABLE["sales"], "AREA": TABLE["area"]}
 
 
 def test_a_merged_cell_holds_for_all_its_rows(tmp_path):

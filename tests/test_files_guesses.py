@@ -40,6 +40,9 @@ def column(cells, separator=";"):
         (CLEAN + "\nSource: tills\n", "line 11, as footnotes"),
         (CLEAN + "* provisional,,\nSee overleaf,,\n", "lines 10 to 11, as footnotes"),
         (CLEAN + "\nSource: tills, 2024\n", "line 11, as footnotes"),
+        (CLEAN + "\nSource: tills, audit, 2024\n", "line 11, as footnotes"),
+        (CLEAN + "\n1. Provisional, 2024\n", "line 11, as footnotes"),
+        (CLEAN.replace("shop4", "\ufeffShop,Sales,Area\nshop4"), "line 6, as the header again"),
         (CLEAN + "(8 rows)\n", "line 10, as footnotes"),
         (CLEAN + "Notes\n1. Sales are net\n", "lines 10 to 11, as footnotes"),
         (CLEAN.replace("shop0", ",(units),(m²)\nshop0"), "line 2, as units"),
@@ -60,11 +63,30 @@ def test_lines_that_are_not_rows_are_noted(read, content, note):
         (CLEAN + "Annex: the old post office,1,2\n", "Annex: the old post office"),
         ("bird\nPica pica\nCorvus corax\n\nGull of no known kind\n", "Gull of no known kind"),
         ('shop,n\na,1\n"1 High St, Rear\nLeeds",2\n', "1 High St, Rear\nLeeds"),
+        ("shop,n\na,1\nb,5\n\nThe Old Forge,2\n", "The Old Forge"),
+        (CLEAN + "Annex,closed,closed\n", "Annex"),
     ],
 )
 def test_an_odd_last_row_is_still_a_row(read, content, last):
     assert next(iter(read(content).values()))[-1] == last
     assert not read.notes
+
+
+@pytest.mark.parametrize(
+    "row", ["The Old Forge,3\r\r\n", "Great grey shrike,moor\n\n", '"Unit: the old forge\nLeeds",3\n']
+)
+def test_rows_of_prose_that_stand_apart_are_not_footnotes(read, row):
+    assert len(read("name,x\n" + row * 6)["x"]) == 6
+    assert not read.notes
+
+
+def test_a_numeric_mark_is_missing_however_it_is_spelt(read):
+    content = column(["-999.00", "-999,0", "−999", "2.5"])
+    assert read(content, {"x": "estimate"}, missing=-999)["x"] == [None, None, None, 2.5]
+
+
+def test_exponents_in_percentages_and_unseen_marks(read):
+    assert read(column(["1e-3%", "\u200e-3", "p=0.5"]), {"x": "p"})["x"] == [1e-5, -3, 0.5]
 
 
 @pytest.mark.parametrize("block", [60, text.BLOCK])
@@ -82,6 +104,9 @@ def test_an_odd_last_row_is_still_a_row(read, content, last):
         (CLEAN.replace("shop1", '"secret'), "line 3 opens a quote that never closes"),
         ('a,b\n"x\ny",1\nsecret,2,3\nz,4\nw,5\n', "line 4 has 3"),
         (CLEAN + "\nstall,takings,yards\n" + ROWS, "line 11 looks like the header of another table"),
+        (CLEAN + "stall,yards,takings\n" + ROWS, "line 10 looks like the header of another table"),
+        (CLEAN + "SHOP,AREA,SALES\n" + ROWS, "line 10 looks like the header of another table"),
+        (CLEAN + "secret,1,200,\n", "line 10 has 4"),
         ("site,bird\nfen,Pica\nsite,bird,n\nmoor,Crex,2\n", "lines 1 to 2 look like a table"),
         (CLEAN + "secret", "line 10 has 1 field"),
         ("gene,5,10,50\nabc,1,7,3\nxyz,4,2,9\n", "line 1 could be the header or a row. Set `header`"),
@@ -217,5 +242,8 @@ def test_a_wide_table_is_stacked(read):
         "species": ["a", "b"] * 2,
         "count": [5, 0.5, 0, 1],
     }
+    assert read(content, wide=["true"]) == read(content, wide=["site", "year"])
+    assert read("Plot ID,a\n12,5\n3,0\n", wide=True)["count"] == [5, 0]
+    assert read("a,b\n1,0\n5,9\n", wide=True)["count"] == [1, 0, 5, 9]
     with pytest.raises(InputError, match="Did you mean 'site'"):
         read(content, wide="sites")

@@ -85,14 +85,32 @@ def test_a_total_leaves_no_trace_in_the_types_and_is_named(tmp_path, caplog):
     [
         [wards().drop("beds"), total(wards(), "Kokku", "Ayr").drop("beds")],
         [wards()[3:], total(wards(), "Total")],
+        [wards(), total(wards()[3:], "Total")],
+        [wards()[3:], total(wards(), "Kokku")],
     ],
-    ids=["one column and no mark", "a name but no exact sum"],
+    ids=["one column and no mark", "more than the sum", "less than the sum", "no label and no exact sum"],
 )
 def test_a_doubtful_total_is_refused_until_the_user_says(read, parts):
     with pytest.raises(InputError, match=rf"line {len(parts[0]) + 2} \('{parts[1][0, 0]}'\).*`totals`"):
         read(parts, labels=["ward"])
     assert_frame_equal(read(parts, totals=True), parts[0])
     assert_frame_equal(read(parts, totals=False), pl.concat(parts))
+
+
+def test_a_named_total_is_not_hidden_by_the_rows_below_it(read):
+    mean = total(wards(), "Mean").with_columns(pl.col("beds") / 60, pl.col("falls") // 60)
+    for above, below in [(wards(), mean), (wards()[:10], wards()[10:])]:
+        parts = [above, total(above, "Total"), below]
+        assert_frame_equal(read(parts, totals=True), pl.concat([above, below]))
+
+
+def test_a_pooled_estimate_is_refused_until_the_user_says(read):
+    parts = [wards(), wards(1).with_columns(ward=pl.lit("Overall"))]
+    roles = {"falls": "estimate", "beds": "se"}
+    with pytest.raises(InputError, match=r"line 62 \('Overall'\).*`totals`"):
+        read(parts, roles)
+    assert_frame_equal(read(parts, roles, totals=True), wards())
+    assert len(read([wards(), wards(1).with_columns(ward=pl.lit("All Saints"))], roles)) == 61
 
 
 def test_a_label_with_no_role_is_not_quoted(read, caplog):

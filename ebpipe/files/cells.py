@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 
 from ebpipe.core.errors import InputError
 from ebpipe.files import numbers
-from ebpipe.files.numbers import MISSING, WITH_COMMA, WITH_POINT, as_typed, only, respelled, undressed
+from ebpipe.files.numbers import (
+    MISSING,
+    WITH_COMMA,
+    WITH_POINT,
+    as_typed,
+    is_marked,
+    only,
+    respelled,
+    undressed,
+)
 from ebpipe.files.request import Request
 
 EXACT = 2**53  # past this a double drops digits of a whole number
@@ -69,10 +78,11 @@ class Reading:
 
     def of(self, cells: pl.Series) -> pl.Series:
         if self.missing:
-            cells = only(cells, ~cells.is_in(self.missing))
+            cells = only(cells, ~is_marked(cells, self.missing))
         if self.mark:
             plain = as_typed(cells, self.mark, self.role) if self.is_dressed else respelled(cells, self.mark)
             cells = plain.fill_null(cells)
+            cells = only(cells, ~is_marked(cells, self.missing)) if self.missing else cells
         values = cells.cast(self.dtype, strict=False)
         return values.fill_nan(None) if self.dtype is pl.Float64 else values
 
@@ -170,7 +180,7 @@ class Survey:
             return text, at
 
         role, missing = columns[0].role, () if columns[0].is_label else self.request.options.missing
-        is_filled = cells.is_not_null() & ~cells.is_in(missing) if missing else cells.is_not_null()
+        is_filled = cells.is_not_null() & ~is_marked(cells, missing) if missing else cells.is_not_null()
         others, at = sift(cells.filter(is_filled), np.flatnonzero(is_filled.to_numpy()))
         words_at = at
         if len(others) and not columns[0].is_label:
@@ -178,7 +188,7 @@ class Survey:
             is_dressed = bare.str.contains(f"{WITH_POINT}|{WITH_COMMA}")
             dressed_at, words_at = at[is_dressed.to_numpy()], at[~is_dressed.to_numpy()]
             sift(bare.filter(is_dressed), dressed_at)
-            for dress, pattern in {"any": "", "percent": "[%％]", "bound": "[<>≤≥]"}.items():
+            for dress, pattern in {"any": "", "percent": "[%％]", "bound": "[<>≤≥＜＞]"}.items():
                 wearers = dressed_at[others.filter(is_dressed).str.contains(pattern).to_numpy()] // len(lines)
                 for i, count in zip(*np.unique(wearers, return_counts=True), strict=True):
                     columns[i].dress[dress] += int(count)

@@ -12,6 +12,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from ebpipe.core.errors import InputError, require
+from ebpipe.files.headers import column_names
 from ebpipe.files.memory import from_memory, polars_type
 from ebpipe.files.request import Request
 from ebpipe.files.stack import combine
@@ -74,7 +75,8 @@ def read_statistics(path: Path, kind: str, request: Request) -> pl.DataFrame:
     except ImportError:
         raise InputError("Stata, SPSS and SAS files need an extra: pip install 'ebpipe[stats]'.") from None
     read = getattr(pyreadstat, f"read_{kind}")
-    table, about = read(str(path), output_format="polars", encoding=request.options.encoding)
+    options = {} if kind == "por" else {"encoding": request.options.encoding}
+    table, about = read(str(path), output_format="polars", **options)
     return table.with_columns(
         table[name].replace_strict(labels, default=None, return_dtype=pl.String)
         for name, given in about.variable_value_labels.items()
@@ -85,7 +87,7 @@ def read_statistics(path: Path, kind: str, request: Request) -> pl.DataFrame:
 
 
 def read_json(text: str, is_lines: bool, request: Request) -> pl.LazyFrame:
-    """Objects one after another or in an array; or an object that holds such an array, or columns."""
+    """Objects one after another; an array of rows; or an object that holds such an array, or columns."""
     values = _json_values(text)
     first = list(islice(values, 2))
     require(first, "the file is empty.")
@@ -94,6 +96,8 @@ def read_json(text: str, is_lines: bool, request: Request) -> pl.LazyFrame:
         arrays = [name for name, v in whole.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
         if arrays:
             whole = whole[request.choose("array", arrays)]
+        elif whole.keys() - {"index"} == {"columns", "data"}:  # pandas' orient="split"
+            return _from_arrays([whole["columns"], *whole["data"]])
         elif all(isinstance(column, list) for column in whole.values()):
             return from_memory(whole).lazy()
         elif whole and all(isinstance(column, dict) for column in whole.values()):  # as pandas writes a table
@@ -101,6 +105,10 @@ def read_json(text: str, is_lines: bool, request: Request) -> pl.LazyFrame:
             labels = {} if all(map(str.isdigit, index)) else {"": list(index)}
             return from_memory(labels | {name: list(map(c.get, index)) for name, c in whole.items()}).lazy()
     if len(first) == 1 and isinstance(whole, list):
+        if whole and all(isinstance(row, list) for row in whole):
+            return _from_arrays(whole)
+        if whole and not any(isinstance(item, dict | list) for item in whole):
+            return from_memory({"": whole}).lazy()
         first, values = [], ((line, item) for item in whole)
     frames = []
     while batch := [*first, *islice(values, BATCH)]:
@@ -111,6 +119,16 @@ def read_json(text: str, is_lines: bool, request: Request) -> pl.LazyFrame:
         frames.append(from_memory({name: [record.get(name) for _, record in batch] for name in names}).lazy())
     require(frames, "it has no rows.")
     return combine(frames)
+
+
+def _from_arrays(rows: list[list[Any]]) -> pl.LazyFrame:
+    """An array for each row. The first is the header if it is all text."""
+    for number, row in enumerate(rows, 1):
+        require(len(row) == len(rows[0]), f"row {number} has {len(row)} values, and row 1 {len(rows[0])}.")
+    has_header = all(isinstance(cell, str) for cell in rows[0])
+    require(rows[has_header:], "it has no rows.")
+    names = column_names(rows[0] if has_header else [""] * len(rows[0]))
+    return from_memory(dict(zip(names, map(list, zip(*rows[has_header:], strict=True)), strict=True))).lazy()
 
 
 def _json_values(text: str) -> Iterator[tuple[int, Any]]:

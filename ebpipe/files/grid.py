@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,15 @@ import polars as pl
 
 from ebpipe.core.errors import InputError
 from ebpipe.files.headers import HEAD, NUMBER, Header, Line, check_titles, column_names, is_number
-from ebpipe.files.request import Request
+from ebpipe.files.request import Request, key
 
 # A footnote starts with a mark or a lead-in, or is a sentence.
-PROSE = re.compile(
-    r"[*†‡©¹²³(\[].*[^\W\d].*|```|[^\W\d].*[^\d][:：](\s.*)?|.*：.*|(\S+\s+){2,}\S+", re.DOTALL
+MARKED = re.compile(
+    r"([*†‡©¹²³(\[]|\d[.)] ).*[^\W\d].*|```|[^\W\d].*[^\d][:：](\s.*)?|.*：.*",
+    re.DOTALL,
 )
+PROSE = re.compile(rf"{MARKED.pattern}|(?=.*[^\W\d])(\S+\s+){{2,}}\S+", re.DOTALL)
+THOUSANDS = re.compile(r"(^|,)[^,\w]*[1-9]\d{0,2},\d{3}(\.\d+)?(,|$)")
 UNIT = re.compile(r"[(\[]\D*[)\]]")
 
 
@@ -63,6 +67,21 @@ class Grid:
         while self.separator and width > 1 and not any(any(cells[width - 1 : width]) for cells in lines):
             width -= 1
         return column_names(self.header.cells[:width])
+
+    @cached_property
+    def _numeric(self) -> list[int]:
+        """The columns that start with numbers."""
+        first = next((row.cells for row in self.header.rows if any(map(NUMBER.fullmatch, row.cells))), [])
+        return [i for i, cell in enumerate(first[: len(self.header.cells)]) if NUMBER.fullmatch(cell)]
+
+    @cached_property
+    def _spacing(self) -> int:
+        """2 where an empty line follows every row, as Python's csv module may write them on Windows."""
+        return min((b.number - b.breaks - a.number for a, b in pairwise(self.header.rows)), default=1)
+
+    def _is_apart(self, block: Block, i: int) -> bool:
+        """Whether more empty lines stand above this one than between rows."""
+        return i > 0 and block.lines[i] - block.lines[i - 1] - block.line(i - 1).breaks > self._spacing
 
     def rows(
         self, request: Request, integers: Callable[[], Collection[int]], totals: Collection[int] = ()
@@ -117,13 +136,13 @@ class Grid:
         start = None
         for i in range(height - 1, max(height - HEAD, 0), -1):
             line = block.line(i)
-            is_apart = line.number > block.lines[i - 1] + 1
-            is_prose = PROSE.fullmatch(next(filter(None, line.cells), ""))
-            is_short = len(line.cells) != width or line.filled <= 1
-            has_values = any(map(NUMBER.fullmatch, line.cells))
-            if not (is_prose and (is_short or (is_apart and line.filled == 2))) and (
-                has_values or not is_short
-            ):
+            is_apart = self._is_apart(block, i)
+            is_prose = PROSE.fullmatch(line.opening)
+            if len(line.cells) != width or line.filled <= 1:
+                is_note = is_prose or not any(map(NUMBER.fullmatch, line.cells))
+            else:
+                is_note = is_apart and self._is_split_note(line)
+            if not is_note:
                 break
             notes.append(line)
             is_heading = start and line.filled == 1 and line.number in block.ragged  # such as Notes
@@ -131,41 +150,54 @@ class Grid:
                 start = len(notes)
         return [line for line in notes[: start or 0] if line.filled]
 
-    def _has_prose_above(self, number: int) -> bool:
-        full = (line for line in self.header.rows if line.number < number and line.has_number)
-        return any(line.filled > 1 and PROSE.fullmatch(line.cells[0]) for line in full)
+    def _is_split_note(self, line: Line) -> bool:
+        """Whether a line as wide as a row is a footnote all the same, whose commas split it."""
+        has_words = not all(is_number(line.cells[i]) or not line.cells[i] for i in self._numeric)
+        if has_words and not line.has_number and line.filled == 2:
+            return bool(PROSE.fullmatch(line.opening))
+        is_marked = MARKED.fullmatch(line.opening) and not self._has_prose_above(line.number, MARKED)
+        return bool(is_marked and (has_words or line.filled == 2))
+
+    def _has_prose_above(self, number: int, prose: re.Pattern[str] = PROSE) -> bool:
+        above = (line for line in self.header.rows if line.number < number and line.filled > 1)
+        return any(prose.fullmatch(line.cells[0]) for line in above if line.has_number or not self._numeric)
 
     def _repeated_headers(self, missing: Collection[str], block: Block) -> list[Line]:
         """As in files that were joined end to end. Under other names, the columns would be mixed up."""
         header = self.header.cells
         names = [cell for cell in header if cell and not is_number(cell)]
-        # Names among numbers stand out, but among words they may be values.
-        numeric = [i for row in self.header.rows[:1] for i, c in enumerate(row.cells) if NUMBER.fullmatch(c)]
-        cells = block.cells.to_series(min([*numeric, block.cells.width - 1]))
-        if cells.dtype != pl.String or not names or len(header) + len(numeric) < 2:
+        cells = block.cells.to_series(min([*self._numeric, block.cells.width - 1]))
+        if cells.dtype != pl.String or not names or len(header) + len(self._numeric) < 2:
             return []
-        named = block.where(cells.is_in(names))
-        others = [line for line in named if len(set(line.cells) & set(names)) > 1]
-        if len(gaps := np.flatnonzero(np.diff(_array(block.lines)) > 1)) < min(len(cells) / 3, HEAD):
-            apart = (
-                [i for i in (gaps + 1).tolist() if (cells.eq_missing(cells[i])).sum() == 1]
-                if len(names) > 1
-                else []
-            )
-            others += [line for line in map(block.line, apart) if line.filled >= len(names)]  # marks recur
-        for line in others:
-            if (
-                numeric
-                and line.cells != header
-                and not line.has_number
-                and set(line.cells).isdisjoint(missing)
-            ):
+        if not self._numeric:  # names among words may be values
+            return [line for line in block.where(cells.is_in(names)) if line.cells == header]
+        at = cells.str.contains(r"^[^-+.\d]").arg_true()
+        words = cells.gather(at)
+        is_name = words.str.to_lowercase().is_in([name.lower() for name in names])
+        repeats = []
+        for i in sorted([*at.filter(is_name), *at.filter(~is_name & words.is_unique())[:HEAD]]):
+            line = block.line(i)
+            if list(map(key, line.cells)) == list(map(key, header)):
+                repeats.append(line)
+            elif not line.has_number and set(line.cells).isdisjoint(missing) and self._is_header(block, i):
                 raise InputError(
                     f"line {line.number} looks like the header of another table. Keep one table in a file, "
-                    f"or set `header` to {line.number} to read that one.",
+                    f"or set `header` to {line.number} to read that one. If it is a row, give its marks in "
+                    "`missing`.",
                     excerpt=line.excerpt,
                 )
-        return [line for line in named if line.cells == header]
+        return repeats
+
+    def _is_header(self, block: Block, i: int) -> bool:
+        """A line of words is one if it has the header's names, or if its words are all new to the table."""
+        line, names = block.line(i), {key(cell) for cell in self.header.cells if cell}
+        if len(names.intersection(map(key, line.cells))) > 1:
+            return True
+        if len(set(filter(None, line.cells))) < max(len(names), 2):
+            return False
+        is_new = all(column.eq_missing(column[i]).sum() == 1 for column in block.cells)
+        has_id = re.search(r"\d", line.cells[0])
+        return self._is_apart(block, i) or (len(self._numeric) > 1 and is_new and not has_id)
 
 
 def _array(lines: Sequence[int]) -> Any:
@@ -202,7 +234,9 @@ def _refuse_ragged(block: Block, named: int) -> None:
     faults = [
         Line(number, cells)
         for number, cells in block.ragged.items()
-        if len(cells) < named or any(cells[width:]) or (len(cells) > width and may_be_pushed)
+        if len(cells) < named
+        or any(cells[width:])
+        or (len(cells) > width and (may_be_pushed or THOUSANDS.search(",".join(cells))))
     ]
     faults += [line for spare in block.cells[:, named:] for line in block.where(spare.is_not_null())]
     if faults:

@@ -27,6 +27,15 @@ class Line:
         return len(self.cells) - self.cells.count("")
 
     @property
+    def opening(self) -> str:
+        return next(filter(None, self.cells), "")
+
+    @property
+    def breaks(self) -> int:
+        """Inside quoted cells."""
+        return "".join(self.cells).count("\n")
+
+    @property
     def has_number(self) -> bool:
         return any(map(is_number, self.cells))
 

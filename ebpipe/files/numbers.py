@@ -1,6 +1,7 @@
 """Numbers from a column of any type, and from text as people type it."""
 
 import sys
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -16,7 +17,7 @@ MINUS = "[−–—‐‑‒﹣－]"
 GAP = "[ '’\u00a0\u202f\u2009]"  # between thousands, with either decimal mark
 CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|EUR|USD|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|kr\.?|zł|Kč)"
 FOOTNOTE_MARKS = r"( ?([*†‡§¶#⁰¹²³⁴-⁹ᵃ-ᵛᶜ⁽⁾]|\([a-z]\)|\[[0-9a-z]{1,2}\]))+$"
-BELOW, ABOVE = r"^([pP] ?)?(<=?|≤) ?", r"^([pP] ?)?(>=?|≥) ?[01]?[.,][0-9]+$"
+BELOW, ABOVE = r"^([pP] ?)?(<=?|≤|=) ?", r"^([pP] ?)?(>=?|≥) ?[01]?[.,][0-9]+$"
 
 
 def _number(grouped: str, decimal: str) -> str:
@@ -36,6 +37,7 @@ def undressed(text: pl.Series, role: str | None) -> pl.Series:
     text = text.str.replace_all(MINUS, "-")
     if role is None:
         return text
+    text = text.str.replace_all(r"\p{Cf}", "")  # marks of direction or joining, which cannot be seen
     text = text.str.replace("^10[⁰¹²³⁴-⁹]", "$0^")  # a power, not a footnote
     text = text.str.replace(FOOTNOTE_MARKS, "").str.normalize("NFKC")
     text = text.str.replace(rf" ?{CURRENCY} ?", "").str.replace(r" ?%(\)?)$", "$1")
@@ -62,7 +64,18 @@ def respelled(text: pl.Series, mark: str | None) -> pl.Series:
 def as_typed(text: pl.Series, mark: str | None, role: str | None) -> pl.Series:
     """`respelled`, for numbers that may be dressed. A percentage is hundredths."""
     plain = respelled(undressed(text, role), mark)
-    return (only(plain, text.str.contains("[%％]")) + "e-2").fill_null(plain)
+    parts = only(plain, text.str.contains("[%％]")).str.to_lowercase().str.split_exact("e", 1)
+    digits, exponent = parts.struct.unnest()
+    return (
+        digits + "e" + (exponent.cast(pl.Int64, strict=False).fill_null(0) - 2).cast(pl.String)
+    ).fill_null(plain)
+
+
+def is_marked(cells: pl.Series, marks: Sequence[str]) -> pl.Series:
+    """Where a cell is one of the user's marks for a missing number. -999 is also -999.0."""
+    values = pl.Series(marks, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_list()
+    found = cells.cast(pl.String).is_in(marks)
+    return found | cells.cast(pl.Float64, strict=False).is_in(values).fill_null(False) if values else found
 
 
 def only(cells: pl.Series, keep: pl.Series) -> pl.Series:

@@ -85,7 +85,7 @@ def _decimal(value: Any) -> str:
 
 
 def _wide(value: Any) -> bool | tuple[str, ...]:
-    value = _switch(value)
+    value = _switch(value[0] if isinstance(value, list) and len(value) == 1 else value)
     return value if isinstance(value, bool) else _texts("wide", value) or True
 
 

@@ -47,8 +47,9 @@ FORMATS = {
     "dta": (rb"<stata_dta>", ".dta"),
     "sav": (rb"\$FL[23]@", ".sav .zsav"),
     "sas7bdat": (rb"\0{12}\xc2\xea\x81\x60", ".sas7bdat"),
+    "por": (rb".{40}ASCII SPSS PORT FILE", ".por"),
     "xport": (rb"HEADER RECORD\*{7}LIB", ".xpt"),
-    "json": (rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"[^"]*"\s*:', ".json .jsonl .ndjson"),
+    "json": (rb'(\xef\xbb\xbf)?\s*((\[\s*)?\{\s*"[^"]*"\s*:|\[\s*\[\s*")', ".json .jsonl .ndjson"),
 }
 
 

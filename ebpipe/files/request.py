@@ -47,8 +47,9 @@ class Request:
         sheet = self.options.sheet
         choices = likely or names
         if sheet is not None:
-            named = [name for name in names if isinstance(sheet, str) and key(name) == key(sheet)]
-            choices = named or [name for n, name in enumerate(names, 1) if str(n) == str(sheet)]
+            named = [name for name in names if key(name) == key(str(sheet))]
+            numbered = [name for n, name in enumerate(names, 1) if str(n) == str(sheet)]
+            choices = (named or numbered) if isinstance(sheet, str) else (numbered or named)
         if len(choices) != 1:
             shown = ", ".join(f"'{name}'" for name in (choices or names)[:30])
             cause = f"more than one {kind} could be meant" if choices else f"it has no {kind} {sheet!r}"

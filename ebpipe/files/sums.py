@@ -16,6 +16,7 @@ import numpy as np
 
 SURE, DOUBTFUL = 1e-6, 2e-3  # below these chances, rows are left out, or are refused
 MAX_COLUMNS, MAX_LEVELS = 12, 50
+FEW = 10  # rows, of which one may well be as large as the rest together
 CHOICES = np.array([[comb(i + j, j) for j in range(MAX_COLUMNS + 1)] for i in range(MAX_COLUMNS + 1)])
 
 Array = Any  # of numpy's, of several types
@@ -112,10 +113,18 @@ def _single_rows(table: Table) -> Iterator[Total]:
         (chance,), (matches,) = table.match(
             values[[i]], parts[None], holes.sum(0) - holes[[i]], np.array([n - 1])
         )
+        # A total may count rows that the table lacks, or be older than its last rows.
+        must_sum = (parts > 0) & (table.additive | ~table.additive.any())
+        exceeds = (filled[i] >= parts)[must_sum]
         if table.is_named[i]:
-            exceeds = (filled[i] >= parts) & (parts > 0) & (table.additive | ~table.additive.any())
-            yield Total([table.rows[i]], 0 if np.isfinite(chance) else SURE if exceeds.any() else np.inf)
-        elif np.isfinite(chance):
+            is_near = n > FEW and (filled[i] > parts / 2)[must_sum].any()
+            is_doubtful = exceeds.any() or is_near
+            yield Total([table.rows[i]], 0 if np.isfinite(chance) else SURE if is_doubtful else np.inf)
+        elif not np.isfinite(chance):
+            stands_out = n > FEW and i in (0, n - 1) and table.is_odd[i] and table.additive.any()
+            if stands_out and exceeds.any() and (exceeds & (filled[i] < 2 * parts)[must_sum]).all():
+                yield Total([table.rows[i]], SURE)
+        else:
             # Even in a Pareto tail of index 1, the largest is t times the next with a chance of 1 / t.
             chance *= (
                 min((np.abs(others).max(axis=0)[matches] / np.abs(filled[i, matches])).max(), 1) * rarity[i]
@@ -200,7 +209,7 @@ def _runs(table: Table) -> Iterator[Total]:
             distinct = {filled[ends[link], lead]: costs[link] for link in chain}
             is_whole = len(chain) > 1 and starts[chain[0]] < 2 and ends[chain[-1]] > n - 3
             chance = np.exp(sum(distinct.values())) * (10 if is_whole else 100 * n)
-            is_named = len(chain) > 1 and table.is_named[ends[chain]].all()
+            is_named = matches[chain].sum() > 1 and table.is_named[ends[chain]].all()
             yield _weighed(
                 table, ends[chain], chance * (DOUBTFUL if is_named else 1), matches[chain].any(axis=0)
             )

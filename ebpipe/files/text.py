@@ -99,14 +99,14 @@ def text_blocks(content: Content, encoding: str, size: int | None = None) -> Ite
     try:
         with io.TextIOWrapper(content.open(), encoding) as file:
             while block := file.read(size or BLOCK):
-                parts = [block.removeprefix("\ufeff"), file.readline(MAX_LINE)]
+                parts = [block, file.readline(MAX_LINE)]
                 require(len(parts[1]) < MAX_LINE, f"a line is longer than {MAX_LINE:,} characters.")
                 quotes = sum(part.count('"') for part in parts if '"' in part)
                 # A quote that stays open for so many lines is a stray one, as in 5" disk.
                 while quotes % 2 and len(parts) < 10_000 and (line := file.readline(MAX_LINE)):
                     parts.append(line)
                     quotes += line.count('"')
-                block = "".join(parts)
+                block = "".join(parts).replace("\ufeff", "")  # files joined end to end have several
                 require(
                     "\0" not in block,
                     "it holds zero bytes, so it is damaged or is no table. If it is UTF-16 text, set "

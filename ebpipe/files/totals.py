@@ -52,6 +52,8 @@ def find_totals(frame: pl.LazyFrame, request: Request, lines: Callable[[], Array
     if not is_long or len({row for total in found for row in total.rows}) > 1:  # subtotals may be anywhere
         whole = cells.collect()
         found = totals_in(whole, np.arange(whole.height))
+    if request.numbers and not any(role in ADDITIVE for role in request.numbers.values()):
+        found += _pooled_row(cells.drop(numeric), {row for total in found for row in total.rows})
     doubtful = [row for total in found if total.chance >= SURE for row in total.rows]
     is_refused = doubtful and not request.options.totals
     rows = sorted(set(doubtful if is_refused else [row for total in found for row in total.rows]))
@@ -67,6 +69,15 @@ def find_totals(frame: pl.LazyFrame, request: Request, lines: Callable[[], Array
         )
     request.note(f"Left out {where}, as totals of other rows. Set `totals` to false to keep every row.")
     return rows
+
+
+def _pooled_row(labels: pl.LazyFrame, known: set[int]) -> list[Total]:
+    """Estimates have no sum to tell by, so a last row that alone is called Overall is in doubt."""
+    if not labels.collect_schema():
+        return []
+    is_named = pl.any_horizontal(pl.all().str.contains(f"^(?:{WORDS})$")).fill_null(False)
+    n_named, is_last, n = labels.select(a=is_named.sum(), b=is_named.last(), n=pl.len()).collect().row(0)
+    return [Total([n - 1], SURE)] if is_last and n_named == 1 and n - 1 not in known else []
 
 
 def _holds_numbers(column: pl.Series, request: Request) -> bool:

@@ -1,5 +1,7 @@
 """A site-by-species table, stacked into a row for each site and species."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -10,6 +12,12 @@ from ebpipe.files.request import Request, key
 from ebpipe.files.stack import combine
 from ebpipe.files.sums import MAX_COLUMNS
 from ebpipe.files.totals import find_totals
+
+# What surveys call their label columns, which often hold numbers.
+LABEL = re.compile(
+    r"(site|plot|sample|station|transect|quadrat|trap|visit|replicate|year|month|day|date|id)"
+    r"([ _.]?(id|no\.?|number|code))?"
+)
 
 
 def stacked(table: pl.DataFrame, request: Request) -> pl.LazyFrame:
@@ -44,7 +52,7 @@ def stacked(table: pl.DataFrame, request: Request) -> pl.LazyFrame:
 
 
 def _labels(table: pl.DataFrame, request: Request) -> list[str]:
-    """Those named; or else the columns of words or with a role, and a first one that numbers the rows."""
+    """Those named; or else those with words, a role or a label's name, and one that numbers the rows."""
     by_key = {key(name): name for name in table.columns}
     if isinstance(named := request.options.wide, tuple):
         for name in named:
@@ -52,11 +60,15 @@ def _labels(table: pl.DataFrame, request: Request) -> list[str]:
                 raise unknown("column for `wide`", name, table.columns)
         return [name for name in table.columns if key(name) in map(key, named)]
     first = table.to_series(0)
-    is_serial = first.dtype.is_integer() and not first.has_nulls() and bool((first.diff() > 0).all())
+    is_serial = False
+    if first.dtype.is_integer() and not first.has_nulls():  # a few counts may rise by chance
+        steps = first.cast(pl.Int64).diff().drop_nulls()
+        is_serial = bool((steps > 0).all() if len(steps) > 5 else (steps == 1).all())
     return [
         column.name
         for i, column in enumerate(table)
         if request.found_in([column.name])
+        or LABEL.fullmatch(key(column.name))
         or _holds_words(column)
         or (i == 0 and (is_serial or is_text(first.dtype)))
     ]

@@ -62,6 +62,8 @@ def _merit(rows: list[list[str]], request: Request) -> tuple[int, bool, bool]:
     with suppress(InputError):  # what is wrong with the sheet is told if it is chosen
         below = _header(rows, request).rows
     has_numbers = sum(line.has_number for line in below) > len(below) / 2
+    if request.numbers and not any(line.has_number for line in below) and below:
+        found = 0  # a sheet that only explains the columns
     return found, bool(found or has_numbers), bool(found or below)
 
 
