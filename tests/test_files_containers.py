@@ -196,6 +196,33 @@ def test_a_stray_cell_is_refused_before_it_costs_memory(tmp_path, cell):
         ebpipe.read(tmp_path / "book.xlsx")
 
 
+def write_ods(path, below=""):
+    text = '<table:table-cell {} office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    rows = [
+        text("", "town") + text("", "n"),
+        text('table:number-rows-spanned="2"', "Ely") + text("", 1),
+        "<table:covered-table-cell/>" + text("", 5),
+    ]
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows) + below.format(text("", "x"))
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+    content = f'<office:document-content {spaces}><table:table table:name="A">{body}</table:table>'
+    parts = {"mimetype": "application/vnd.oasis.opendocument.spreadsheet", "META-INF/manifest.xml": "<a/>"}
+    write_zip(path, parts | {"content.xml": content + "</office:document-content>"})
+
+
+def test_merged_and_stray_cells_in_ods(tmp_path):
+    gap = '<table:table-row table:number-rows-repeated="999996"><table:table-cell/></table:table-row>'
+    write_ods(path := tmp_path / "book.ods", gap)
+    assert columns(path) == {"town": ["Ely", "Ely"], "n": [1, 5]}
+    stray = '<table:table-row><table:table-cell table:number-columns-repeated="26"/>{}</table:table-row>'
+    write_ods(path, gap + stray)
+    with pytest.raises(InputError, match="reaches to AA1000000"):
+        ebpipe.read(path)
+
+
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="R writes the files")
 def test_what_r_saves(tmp_path):
     code = """

@@ -1,12 +1,9 @@
 """A sheet of a workbook as a grid of cells, read by calamine."""
 
-import re
-import zipfile
 from contextlib import suppress
 from datetime import datetime, time
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import polars as pl
 import python_calamine as calamine
@@ -15,17 +12,17 @@ from ebpipe.core.errors import InputError, require
 from ebpipe.files.grid import Block, Grid
 from ebpipe.files.headers import HEAD, Header, Line, find_header
 from ebpipe.files.request import Request
-
-MAX_EMPTY = 10**7  # cells: calamine spends 32 bytes on each one between the corners of a sheet
+from ebpipe.files.sheet_xml import Merged, check_ods, check_xlsx
 
 
 def sheet_grid(path: Path, request: Request) -> Grid:
+    merged = check_ods(path)
     with path.open("rb") as file:
         book = calamine.CalamineWorkbook.from_filelike(file)
 
     def rows_of(name: str, limit: int | None = None) -> list[list[str]]:
-        _refuse_stray_cell(path, name)
-        return _rows(book, name, limit, request.options.decimal or ".")
+        check_xlsx(path, name)
+        return _rows(book, name, merged.get(name, []), limit, request.options.decimal or ".")
 
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
     likely = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
@@ -67,13 +64,15 @@ def _merit(rows: list[list[str]], request: Request) -> tuple[int, bool, bool]:
     return found, bool(found or has_numbers), bool(found or below)
 
 
-def _rows(book: calamine.CalamineWorkbook, name: str, limit: int | None, decimal: str) -> list[list[str]]:
+def _rows(
+    book: calamine.CalamineWorkbook, name: str, merged: Merged, limit: int | None, decimal: str
+) -> list[list[str]]:
     """From A1, as text. A merged cell's value holds for all its rows."""
     try:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
-        merged = sheet.merged_cell_ranges
+        merged = sheet.merged_cell_ranges or []
     except calamine.MergedCellsNotSupported:  # ods
-        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     values = sheet.to_python(skip_empty_area=False, nrows=limit)
     rows = [
         [cell.strip() if isinstance(cell, str) else _text(cell, decimal) for cell in row] for row in values
@@ -90,31 +89,3 @@ def _text(cell: Any, decimal: str) -> str:
     if isinstance(cell, datetime) and cell.time() == time():
         return str(cell.date())
     return str(cell).lower() if isinstance(cell, bool) else str(cell)
-
-
-def _refuse_stray_cell(path: Path, name: str) -> None:
-    """One cell far from the table would cost gigabytes, so an xlsx sheet is measured before it is read."""
-    if not zipfile.is_zipfile(path):
-        return
-    with zipfile.ZipFile(path) as archive:
-        if "xl/workbook.xml" not in archive.namelist():
-            return
-        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-        link = next(
-            value for s in sheets if s.get("name") == name for k, value in s.items() if k.endswith("}id")
-        )
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        target = next(element.attrib["Target"] for element in links if element.get("Id") == link)
-        count, rows, columns = 0, 0, ""
-        with archive.open(str(PurePath("/xl", target))[1:]) as file:
-            while chunk := file.read(2**24):
-                if filled := re.findall(rb'[<:]c r="([A-Z]+)(\d+)"[^>/]*>', chunk):
-                    count, rows = count + len(filled), int(filled[-1][1])
-                    letters = {columns, *(column.decode() for column in {cell[0] for cell in filled})}
-                    columns = max(letters, key=lambda column: (len(column), column))
-    width = sum((ord(letter) - 64) * 26**i for i, letter in enumerate(reversed(columns)))
-    require(
-        rows * width <= MAX_EMPTY + 10 * count,
-        f"the sheet '{name}' has {count:,} cells, but reaches to {columns}{rows}. Delete the stray cells "
-        f"in row {rows} or column {columns}, or choose another `sheet`.",
-    )
