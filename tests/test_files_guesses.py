@@ -63,6 +63,8 @@ def test_lines_that_are_not_rows_are_noted(read, content, note):
         (CLEAN + "Annex: the old post office,1,2\n", "Annex: the old post office"),
         ("bird\nPica pica\nCorvus corax\n\nGull of no known kind\n", "Gull of no known kind"),
         ('shop,n\na,1\n"1 High St, Rear\nLeeds",2\n', "1 High St, Rear\nLeeds"),
+        ("bird\nPica pica\nNA\nGull of no known kind\nCrex\n", "Crex"),
+        ("bird,note\nPica,seen\nGull of no known kind,\nTern of no known kind,\n", "Tern of no known kind"),
         ("shop,n\na,1\nb,5\n\nThe Old Forge,2\n", "The Old Forge"),
         (CLEAN + "Annex,closed,closed\n", "Annex"),
     ],
@@ -83,6 +85,11 @@ def test_rows_of_prose_that_stand_apart_are_not_footnotes(read, row):
 def test_a_numeric_mark_is_missing_however_it_is_spelt(read):
     content = column(["-999.00", "-999,0", "−999", "2.5"])
     assert read(content, {"x": "estimate"}, missing=-999)["x"] == [None, None, None, 2.5]
+
+
+def test_codes_that_differ_in_their_last_zeros_stay_apart(read):
+    codes = ["250.00", "250.0", "401.9"]
+    assert read(column(codes))["x"] == codes
 
 
 def test_exponents_in_percentages_and_unseen_marks(read):

@@ -113,6 +113,12 @@ def test_a_pooled_estimate_is_refused_until_the_user_says(read):
     assert len(read([wards(), wards(1).with_columns(ward=pl.lit("All Saints"))], roles)) == 61
 
 
+@pytest.mark.parametrize("name", ["All Saints", "We lost the total in all the fuss"])
+def test_a_word_in_a_name_does_not_make_a_total(read, name):
+    table = pl.DataFrame({"no": [1, 2, 3], "ward": ["Ash", "Elm", name], "falls": [5, 9, 2]})
+    assert_frame_equal(read([table], {}), table)
+
+
 def test_a_label_with_no_role_is_not_quoted(read, caplog):
     read([wards(), total(wards(), "Ann Lee")])
     assert "line 62," in caplog.text and "Ann" not in caplog.text

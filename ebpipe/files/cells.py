@@ -132,7 +132,7 @@ class Column:
         cells = {cell.replace(mark, ".") for cell in [*self.sample, *examples] if cell and mark in cell}
         if all(re.fullmatch(r"(19|20)\d\d\.(0[1-9]|1[0-2])", cell) for cell in cells):
             return True
-        fractions = [cell.rstrip("0") for cell in cells if "." in cell.rstrip("0")[:-1] and "e" not in cell]
+        fractions = [cell.rstrip("0") for cell in cells if "e" not in cell]
         # Measurements have a fixed count of decimals or of digits, or no zeros at the end.
         is_outline = (
             f"0{mark}5" in self.kinds

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import polars as pl
 
 from ebpipe.core.errors import InputError
 from ebpipe.files.headers import HEAD, NUMBER, Header, Line, check_titles, column_names, is_number
+from ebpipe.files.numbers import MISSING
 from ebpipe.files.request import Request, key
 
 # A footnote starts with a mark or a lead-in, or is a sentence.
@@ -21,6 +22,7 @@ MARKED = re.compile(
     re.DOTALL,
 )
 PROSE = re.compile(rf"{MARKED.pattern}|(?=.*[^\W\d])(\S+\s+){{2,}}\S+", re.DOTALL)
+FIRST_ROWS = 20
 THOUSANDS = re.compile(r"(^|,)[^,\w]*[1-9]\d{0,2},\d{3}(\.\d+)?(,|$)")
 UNIT = re.compile(r"[(\[]\D*[)\]]")
 
@@ -70,9 +72,11 @@ class Grid:
 
     @cached_property
     def _numeric(self) -> list[int]:
-        """The columns that start with numbers."""
-        first = next((row.cells for row in self.header.rows if any(map(NUMBER.fullmatch, row.cells))), [])
-        return [i for i, cell in enumerate(first[: len(self.header.cells)]) if NUMBER.fullmatch(cell)]
+        """The columns whose first cells are mostly numbers."""
+        columns = zip_longest(*(row.cells[: len(self.header.cells)] for row in self.header.rows[:FIRST_ROWS]))
+        filled = ([cell for cell in column if cell and cell not in MISSING] for column in columns)
+        shares = (np.mean([bool(NUMBER.fullmatch(cell)) for cell in cells or [""]]) for cells in filled)
+        return [i for i, share in enumerate(shares) if share > 1 / 3]
 
     @cached_property
     def _spacing(self) -> int:
@@ -130,14 +134,14 @@ class Grid:
     def _footnotes(self, block: Block) -> list[Line]:
         """Lines of words at the end. The first reads as prose, unlike the rows, or follows an empty line."""
         height, width = block.cells.shape
-        if not block.is_last or (width == 1 and not any(line.has_number for line in self.header.rows)):
+        if not block.is_last or (width == 1 and not self._numeric):
             return []
         notes: list[Line] = []
         start = None
         for i in range(height - 1, max(height - HEAD, 0), -1):
             line = block.line(i)
             is_apart = self._is_apart(block, i)
-            is_prose = PROSE.fullmatch(line.opening)
+            is_prose = (PROSE if self._numeric else MARKED).fullmatch(line.opening)
             if len(line.cells) != width or line.filled <= 1:
                 is_note = is_prose or not any(map(NUMBER.fullmatch, line.cells))
             else:
@@ -159,8 +163,9 @@ class Grid:
         return bool(is_marked and (has_words or line.filled == 2))
 
     def _has_prose_above(self, number: int, prose: re.Pattern[str] = PROSE) -> bool:
-        above = (line for line in self.header.rows if line.number < number and line.filled > 1)
-        return any(prose.fullmatch(line.cells[0]) for line in above if line.has_number or not self._numeric)
+        above = (line for line in self.header.rows if line.number < number)
+        rows = (line for line in above if not self._numeric or (line.filled > 1 and line.has_number))
+        return any(prose.fullmatch(line.opening) for line in rows)
 
     def _repeated_headers(self, missing: Collection[str], block: Block) -> list[Line]:
         """As in files that were joined end to end. Under other names, the columns would be mixed up."""

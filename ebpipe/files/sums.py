@@ -36,7 +36,7 @@ class Table:
     additive: Array  # whether a column must sum
     labels: Array  # rows by columns, as codes
     is_named: Array  # as totals are
-    is_odd: Array  # with no label where most rows have one, or no digit in it where most have one
+    is_odd: Array  # with a blank label, or one with no digit or with a word such as All, unlike most rows
     may_be_total: Array
     is_numbered: bool  # by its first column
 
@@ -114,11 +114,11 @@ def _single_rows(table: Table) -> Iterator[Total]:
             values[[i]], parts[None], holes.sum(0) - holes[[i]], np.array([n - 1])
         )
         # A total may count rows that the table lacks, or be older than its last rows.
-        must_sum = (parts > 0) & (table.additive | ~table.additive.any())
+        must_sum = (parts > 0) & (filled >= 0).all(axis=0) & (table.additive | ~table.additive.any())
         exceeds = (filled[i] >= parts)[must_sum]
         if table.is_named[i]:
-            is_near = n > FEW and (filled[i] > parts / 2)[must_sum].any()
-            is_doubtful = exceeds.any() or is_near
+            is_large = (filled[i] > parts / 2)[must_sum] if n > FEW else exceeds
+            is_doubtful = is_large.any() and (table.additive.any() or is_large.mean() > 1 / 2)
             yield Total([table.rows[i]], 0 if np.isfinite(chance) else SURE if is_doubtful else np.inf)
         elif not np.isfinite(chance):
             stands_out = n > FEW and i in (0, n - 1) and table.is_odd[i] and table.additive.any()
@@ -149,7 +149,7 @@ def _marked_rows(table: Table) -> Iterator[Total]:
             chances, matches = table.match(
                 total, filled[~marked].sum(0), holes[~marked].sum(0), np.full(3, n)
             )
-            weight = SURE if marked is table.is_named else 10
+            weight = 10 * SURE if marked is table.is_named else 10
             yield _weighed(table, marked, chances.min() * weight, matches[chances.argmin()])
 
 

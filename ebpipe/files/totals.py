@@ -12,11 +12,15 @@ from ebpipe.files.sums import MAX_COLUMNS, SURE, Array, Table, Total, search
 
 ADDITIVE = ("count", "exposure", "successes", "trials", "frequency")  # roles that a total must sum
 HEAD = 20_000  # rows of a long table in which subtotals are looked for, before all of it is searched
-WORDS = (
-    r"(?i)\b((sub|grand )?-?tota(ls?|le|li|al|ux|lt)|sum(m[ae])?|suma|overall|all|gesamt\w*|insgesamt"
-    r"|zwischensumme|ensemble|razem|ogółem|celkem|összesen|yhteensä|toplam|итого|всего)\b"
-    r"|[合総總总小][計计]|합계"
+SURE_WORDS = (
+    r"\b((sub|grand )?-?tota(ls?|le|li|al|ux|lt)|gesamt\w*|insgesamt|zwischensumme|razem|ogółem|celkem"
+    r"|összesen|yhteensä|toplam|итого|всего)\b|[合総總总小][計计]|합계"
 )
+WORDS = rf"(?i){SURE_WORDS}|\b(sum(m[ae])?|suma|overall|all|ensemble)\b"
+# A total's name is one of these words, or a few that include a sure one. All Saints only stands out.
+BARE_NAME = rf"^\W*(?:{WORDS})\W*$"
+NAME = rf"(?i){BARE_NAME}|^(\S+\s+){{0,3}}\S*(?:{SURE_WORDS})\W*$|^\W*(?:{SURE_WORDS})\S*(\s+\S+){{0,3}}$"
+ODD_NAME = rf"^\W*(?:{WORDS})|(?:{WORDS})\W*$"
 
 
 def find_totals(frame: pl.LazyFrame, request: Request, lines: Callable[[], Array], unit: str) -> list[int]:
@@ -75,9 +79,11 @@ def _pooled_row(labels: pl.LazyFrame, known: set[int]) -> list[Total]:
     """Estimates have no sum to tell by, so a last row that alone is called Overall is in doubt."""
     if not labels.collect_schema():
         return []
-    is_named = pl.any_horizontal(pl.all().str.contains(f"^(?:{WORDS})$")).fill_null(False)
-    n_named, is_last, n = labels.select(a=is_named.sum(), b=is_named.last(), n=pl.len()).collect().row(0)
-    return [Total([n - 1], SURE)] if is_last and n_named == 1 and n - 1 not in known else []
+    is_named = pl.any_horizontal(pl.all().str.contains(BARE_NAME)).fill_null(False)
+    if not labels.tail(1).select(is_named.any()).collect().item():
+        return []
+    n_named, n = labels.select(named=is_named.sum(), rows=pl.len()).collect().row(0)
+    return [Total([n - 1], SURE)] if n_named == 1 and n - 1 not in known else []
 
 
 def _holds_numbers(column: pl.Series, request: Request) -> bool:
@@ -122,8 +128,9 @@ def _table(
     labels = cells.drop(numeric)
     is_named, is_odd = np.zeros((2, len(rows)), bool)
     for column in labels:
-        is_named |= column.str.contains(WORDS).fill_null(False).to_numpy()
-        for mark in (column.is_null(), ~column.str.contains(r"\d").fill_null(False)):
+        is_named |= column.str.contains(NAME).fill_null(False).to_numpy()
+        has_digit, has_word = (column.str.contains(part).fill_null(False) for part in (r"\d", ODD_NAME))
+        for mark in (column.is_null(), ~has_digit, has_word):
             is_odd |= mark.to_numpy() & (mark.sum() < len(rows) / 2)
     may_be_total = rows >= 0
     additive = np.isin(roles, ADDITIVE)
