@@ -9,7 +9,9 @@ def markdown(run: Run) -> str:
     rows = [["analysis", "outcome", "rows", "checks against R", "message"], ["---"] * 5]
     rows += [[_plain(o.name), o.kind, _rows(o), _checks(o), _plain(o.message or "")] for o in run.outcomes]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    report = f"\n\nReport: {_plain(str(run.report))}" if run.report else ""
+    report = ""
+    if run.report:  # with no folder above the warehouse, as those name people and machines
+        report = f"\n\nReport: {_plain('/'.join(run.report.parts[-2:]))}, in the warehouse"
     return f"## Run {run.run_id}: {'failed' if run.failed else 'ok'}\n\n{table}{report}\n"
 
 

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Sequence
 
 from ebpipe.cli.console import say, say_excerpt
-from ebpipe.cli.parser import build_parser
+from ebpipe.cli.parser import parse
 from ebpipe.core.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 done; 1 an analysis failed, or was held or rejected; 2 bad usage or input."""
-    arguments = build_parser().parse_args(argv)
+    arguments = parse(argv)
     module, function = arguments.handler.split(":")
     try:
         if module != "query":  # DuckDB alone needs no help

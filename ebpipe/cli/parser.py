@@ -1,16 +1,34 @@
 """The commands and their arguments."""
 
 import argparse
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ebpipe.catalog import LIST_ROLES, METHODS, ROLES
 
 FILE_HELP = "CSV, xlsx, Parquet, JSON, rds and more; a quoted glob; or - for standard input"
 
 
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if message.lower().endswith("required: file"):
+            message += ". Give it before an option such as --missing or --by, which takes every word after it"
+        super().error(message)
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    known = parser.parse_known_args(argv)[0]
+    second = getattr(known, "method", None)
+    if second and second not in METHODS and os.path.isfile(second):  # noqa: PTH113
+        parser.error('fit takes one FILE. For several, give a glob in quotes, such as "claims-*.csv".')
+    return parser.parse_args(argv)
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="ebpipe",
         description="Empirical Bayes: table in, better table out, checked against R.",
         epilog="Start with `ebpipe demo`. `ebpipe COMMAND --help` gives an example of each command.",

@@ -39,7 +39,7 @@ def sql(arguments: Namespace) -> None:
         connection.execute(f"set temp_directory = {literal(spill)}")
         if connection.execute(
             "from duckdb_databases() where database_name = 'ebpipe' and not readonly"
-        ).fetchone():
+        ).fetchall():
             connection.execute("begin transaction read only")  # a copy in memory, where a write would be lost
         try:
             _print(connection.sql(arguments.query), arguments.format)

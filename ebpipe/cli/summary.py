@@ -154,7 +154,7 @@ def _table_notes(connection: Connection, name: str) -> list[str]:
 
 def _replaced(connection: Connection, name: str) -> str | None:
     """The fit that was published under this name until now."""
-    row = connection.execute(REPLACED, [name]).fetchone()
+    row = next(iter(connection.execute(REPLACED, [name]).fetchall()), None)
     if not (row and row[0] == "published"):
         return None
     _, run_id, method, n_rows, sources = row

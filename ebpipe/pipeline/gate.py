@@ -96,11 +96,11 @@ def _row_reasons(job: Job, observations: Observations, nights: list[Night]) -> I
 
 def _prior_reason(connection: Connection, name: str, run_id: int, result: Result) -> str | None:
     that_fit = "where analysis = ? and run_id = ?"
-    model = connection.execute(f"select model from history.scorers {that_fit}", [name, run_id]).fetchone()
+    model = connection.execute(f"select model from history.scorers {that_fit}", [name, run_id]).fetchall()
     if not (model and result.scorer.models):
         return None
     units = connection.execute(f"select segment, n from history.fits {that_fit}", [name, run_id]).fetchall()
-    return prior_change(Scorer.from_json(model[0]), dict(units), result)
+    return prior_change(Scorer.from_json(model[0][0]), dict(units), result)
 
 
 def _baseline(connection: Connection, job: Job) -> list[Night]:

@@ -1,6 +1,7 @@
 """An analysis's query, run over the project's data sets and the results of other analyses."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import chdir
 from pathlib import Path
@@ -25,6 +26,7 @@ ABOUT_THE_TEXT = (
     duckdb.CatalogException,
 )
 ABOUT_THE_DATA = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError)
+WHOLE_SELECT = 'A query is a whole select. To add a column, write "select *, a / b as name from data".'
 
 
 def run_query(warehouse: Warehouse, query: str, views: Views, folder: Path, timezone: str) -> Table:
@@ -44,7 +46,8 @@ def run_query(warehouse: Warehouse, query: str, views: Views, folder: Path, time
             require(kinds == [duckdb.StatementType.SELECT], "query must be one select statement.")
             portable(connection.sql(query)).write_parquet(str(draft))
         except ABOUT_THE_TEXT as error:
-            raise InputError(f"The query failed: {error}") from None
+            hint = "" if re.search(r"(?i)\b(select|from)\b", query) else f"\n{WHOLE_SELECT}"
+            raise InputError(f"The query failed: {error}{hint}") from None
         except ABOUT_THE_DATA as error:
             kind = str(error).partition(":")[0]
             raise InputError(f"The query failed on its data ({kind}).", str(error)) from None

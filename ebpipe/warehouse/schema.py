@@ -22,7 +22,7 @@ def bring_up_to_date(connection: Connection, root: Path) -> int:
 
     Gives the format that it found.
     """
-    is_new = not connection.execute("from duckdb_tables() where database_name = 'ebpipe'").fetchone()
+    is_new = not connection.execute("from duckdb_tables() where database_name = 'ebpipe'").fetchall()
     version, *place = (0, None, None) if is_new else _state(connection)
     connection.begin()
     for migration in _scripts("migrations")[version:]:

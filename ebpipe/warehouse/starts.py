@@ -68,7 +68,7 @@ def enter(connection: Connection, note: Path) -> None:
     """Add the run to the ledger, with a failure for each of its analyses, unless it got there itself."""
     time, _, command = note.stem.partition("-")
     started_at = datetime.strptime(time, TIME)
-    if connection.execute("from history.runs where started_at = ?", [started_at]).fetchone():
+    if connection.execute("from history.runs where started_at = ?", [started_at]).fetchall():
         return
     facts: dict[str, Any] = dict(KILLED)
     with suppress(FileNotFoundError, ValueError):  # a line may have been cut short
@@ -102,8 +102,11 @@ def unfinished_run(connection: Connection) -> str | None:
         "select run_id, command, message from history.runs "
         "where run_id = (select max(run_id) from history.runs) and status <> 'ok' "
         "and run_id not in (select run_id from history.analyses)"
-    ).fetchone()
-    return f"Run {found[0]} (`ebpipe {found[1]}`) failed. {found[2] or ''}".strip() if found else None
+    ).fetchall()
+    said = (
+        f"Run {run_id} (`ebpipe {command}`) failed. {why or ''}".strip() for run_id, command, why in found
+    )
+    return next(said, None)
 
 
 def _cause(error: BaseException) -> dict[str, str]:

@@ -101,10 +101,13 @@ def stop(process, number):
 def test_a_failed_analysis_fails_the_flow_run_and_is_not_retried(server, run_here, tmp_path, capsys):
     folder = Folder.make(tmp_path, UNCHECKED + CLAIMS + BAD)
     assert run_here(folder) == 1
-    assert re.search(r"claims .* published.*\nbad .* failed", capsys.readouterr().out)
+    table, messages = capsys.readouterr()
+    assert re.search(r"claims .* published.*\nbad .* failed", table)
+    assert "Choose from: policy" in messages
     (run,) = server.flow_runs(folder, "FAILED")
     assert "Unknown column 'clams'" in run["state"]["message"]
     assert "| claims | published | 40 |" in server.summary(run)
+    assert "Report: reports/report.html, in" in server.summary(run)
 
     def tasks():
         done = {"state": {"type": {"any_": ["COMPLETED", "FAILED"]}}, "flow_run_id": {"any_": [run["id"]]}}

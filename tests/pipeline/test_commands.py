@@ -36,6 +36,36 @@ def test_a_query_shapes_the_file(ebpipe_cli):
     assert pl.read_csv("o.csv")["se"].to_list() == [0.5, 0.25, 1, 0.5]
 
 
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        (["fit", "a.csv", "b.csv", *RATES], "a glob in quotes"),
+        (["fit", "a.csv", "b.csv", "--count", "claims"], "a glob in quotes"),
+        (["fit", "--missing", "X", "a.csv", *RATES], "before an option such as --missing"),
+        (["score", "--missing", "X", "a.csv"], "before an option such as --missing"),
+    ],
+)
+def test_a_file_in_the_wrong_place_is_explained(ebpipe_cli, capsys, arguments, hint):
+    write("a.csv"), write("b.csv")
+    with pytest.raises(SystemExit, match="2"):
+        ebpipe_cli(*arguments)
+    assert hint in capsys.readouterr().err
+
+
+def test_a_query_that_is_only_a_column_is_shown_a_whole_select(ebpipe_cli):
+    write("a.csv")
+    status, _, said = ebpipe_cli("fit", "a.csv", *RATES, "--query", "claims / 2 as half")
+    assert (status, "select *, a / b as name from data" in said) == (2, True)
+
+
+def test_the_terminal_lists_the_columns_beside_an_unknown_one(ebpipe_cli):
+    write("a.csv")
+    assert "Choose from: policy" in ebpipe_cli("fit", "a.csv", "--count", "nothing")[2]
+    ebpipe_cli("fit", "a.csv", *RATES)
+    policies(9).drop("claims").write_csv("b.csv")
+    assert "Choose from: policy" in ebpipe_cli("score", "b.csv")[2]
+
+
 def test_a_site_by_species_table_is_one_command(ebpipe_cli):
     Path("plots.csv").write_text("plot,oak,ash,elm,yew,box\nA,3,0,1,0,0\nB,4,2,0,0,0\nC,1,0,0,1,0\n")
     for wide in (["--wide"], ["--wide", "plot"]):
@@ -100,8 +130,9 @@ def test_fit_says_what_it_replaces_and_names_a_glob_after_its_folder(ebpipe_cli)
     assert "replaces" not in ebpipe_cli("fit", "uk/claims.csv", *RATES)[2]
     assert (
         "replaces run 1's gamma_poisson on 40 rows of uk/claims.csv"
-        in ebpipe_cli("fit", "fr/claims.csv", *RATES)[2]
+        in ebpipe_cli("fit", "fr/claims.csv", *RATES, "--out", "o.csv")[2]
     )
+    assert len(pl.read_csv("o.csv")) == 50
     assert "results.uk." in ebpipe_cli("fit", "uk/*.csv", *RATES)[2]
 
 
