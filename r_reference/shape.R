@@ -141,6 +141,12 @@ check <- function(data, options, fit) {
   group <- groups_of(data, fit$labels, fit$model)[[1]]
   rows <- group$rows
   is_sampled <- !is.null(fit$kernels)
+  # Laplace's method puts a level at its mode. That is exact for a normal; from k units with events, a rate's
+  # mean is up to k / (k - 1) times as large, and under 3 it may have no variance.
+  informative <- switch(rows$kind, normal = Inf, poisson = sum(rows$x > 0), binomial = min(sum(rows$x > 0), sum(rows$x < rows$size)))
+  if (!is_sampled && informative < 3) {
+    return(not_run("coverage of the intervals", "With under three units that have events, the error of Laplace's method has no bound."))
+  }
   against(if (is_sampled) "base R: a Gibbs sampler for the shape" else "base R: quadrature over the shape", {
     size <- sqrt(fit$columns$post_sd^2 + mean(fit$columns$post_sd^2) / 100)
     summary_of <- function(part) summaries(part, fit$columns, size, options$level)
@@ -151,14 +157,13 @@ check <- function(data, options, fit) {
     python$sd <- mean(fit$columns$post_sd / size)
     python$width <- max(python$width, qnorm((1 + options$level) / 2))
 
-    # Laplace's method is exact for a normal's level. A row is taken out of a predictor only to first order.
-    informative <- switch(rows$kind, normal = Inf, poisson = sum(rows$x > 0), binomial = min(sum(rows$x > 0), sum(rows$x < rows$size)))
+    # A row is taken out of a predictor only to first order.
     parts <- fit$parts * c(mean = 1, sd = 0.5, width = 0.5) # an sd changes half as much as a variance
-    approximate <- if (is_sampled) 0.05 + parts / length(size) else 0.02 + 0.5 / informative + parts / min(length(size), informative)
+    approximate <- if (is_sampled) 0.05 + parts / length(size) else 0.02 + 1 / (informative - 1) + parts / min(length(size), informative)
     why <- if (is_sampled) {
       "Five standard errors, as measured between each side's chains; 0.05 for Python's bins and merged kernels; and the predictor's parts over the units."
     } else {
-      "0.02 for Python's eight nodes; for Laplace's method, a half and the predictor's parts over the informative units."
+      "0.02 for Python's eight nodes; 1 / (k - 1) for Laplace's method, with k units that have events; and the predictor's parts over the units."
     }
     comparisons <- function(own) {
       r <- pooled(own$weights, summary_of(own$part))

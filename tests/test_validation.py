@@ -1,9 +1,11 @@
 """The R worker, and that a check can fail."""
 
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -107,3 +109,11 @@ def test_r_works_from_a_script_with_no_main_guard(tmp_path):
     script = tmp_path / "plain.py"
     script.write_text("print('once')\nfrom ebpipe.validation.bridge import R\nprint(R.evaluate('6 * 7')[0])")
     assert subprocess.check_output([sys.executable, script], text=True).split() == ["once", "42.0"]
+
+
+def test_a_fit_of_an_earlier_version_is_not_held_against_todays(ebpipe_cli):
+    shutil.unpack_archive(Path(__file__).parent / "warehouse/format-1.zip", "old")
+    folder = str(next(Path("old").rglob("ebpipe.duckdb")).parent)
+    name = json.loads(ebpipe_cli("sql", "from analyses", "--format", "json", "--warehouse", folder)[1])[0]
+    assert ebpipe_cli("validate", name["analysis"], "--warehouse", folder, "--json", "checks.json")[0] == 0
+    assert "An earlier version made this fit" in Path("checks.json").read_text()

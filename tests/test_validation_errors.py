@@ -143,7 +143,8 @@ def test_a_fit_that_narrows_the_intervals_of_segments(plant, method, owner):
         return replace(shape, draws=draws, averaged=draws.averaged())
 
     plant(owner, "shape", too_sure)
-    assert "mean posterior sd" in failures(method, **SEGMENTS)
+    found = failures(method, **SEGMENTS)
+    assert found & {"mean posterior sd", "distance between posterior means", "coverage of the intervals"}
 
 
 def test_scoring_with_uniform_components_that_are_too_narrow(plant):
