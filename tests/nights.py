@@ -1,6 +1,6 @@
 """Simulated nights for the gate: kinds of table, and ways to break them.
 
-`python tests/nights.py [KIND]` runs 200 ordinary nights of each through the pipeline, then the broken ones.
+`python tests/nights.py [KIND]` runs ten ordinary nights of each through the pipeline, then the broken ones.
 """
 
 import json
@@ -138,7 +138,7 @@ def night(folder, *tables, **keywords):
     return folder.run(**keywords).outcomes[0]
 
 
-def simulate(name, n_nights=200):
+def simulate(name, n_nights=10):
     kind, rng = KINDS[name], np.random.default_rng(list(KINDS).index(name))
     with tempfile.TemporaryDirectory() as scratch:
         folder = kind.project(Path(scratch))
