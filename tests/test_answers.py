@@ -138,8 +138,14 @@ def test_a_large_segment_keeps_a_shape_of_its_own(method):
 def test_segments_differ_in_their_share_of_nulls():
     rng, segment = np.random.default_rng(3), np.arange(3000) // 150
     theta = rng.normal(0, 4, 3000) * (rng.random(3000) < np.where(segment % 2, 0.6, 0.08))
-    pi0 = fit({"z": rng.normal(theta), "g": segment}, "ash", by="g").parameters.filter(name="pi0")["value"]
-    assert pi0[::2].mean() > 0.8 > 0.55 > pi0[1::2].mean()
+    together, apart = (
+        fit({"z": z, "g": segment}, "ash", by="g", pooling=how)
+        for z in [rng.normal(theta)]
+        for how in ("partial", "none")
+    )
+    pi0 = together.parameters.filter(name="pi0")["value"]
+    assert pi0[::2].mean() > pi0[1::2].mean() + 0.4
+    assert error(together, theta) < 1.03 * error(apart, theta)
 
 
 @pytest.mark.parametrize("method", ["auto", "ash"])
@@ -214,7 +220,10 @@ def test_a_count_of_0_leaves_0_inside(method):
 @pytest.mark.parametrize("sizes", [0, 0.3, 1])
 @pytest.mark.parametrize("kind", ["Wald", "log rate"])
 def test_an_se_that_was_computed_from_the_estimate_gets_no_trend(kind, sizes, spread):
-    rng = np.random.default_rng(8)
+    assert np.mean([leaking(kind, sizes, spread, np.random.default_rng(seed)) for seed in range(2)]) > 0.9
+
+
+def leaking(kind, sizes, spread, rng):
     n, level = np.ceil(100 * rng.lognormal(0, sizes, 800)).astype(int) + 20, rng.normal(-1.5, spread, 800)
     if kind == "Wald":
         theta = special.expit(level)
@@ -224,8 +233,8 @@ def test_an_se_that_was_computed_from_the_estimate_gets_no_trend(kind, sizes, sp
         theta, count = level, np.maximum(rng.poisson(n * np.exp(level)), 1)
         table = {"estimate": np.log(count / n), "se": count**-0.5}
     result = fit(table)
-    assert covered(result, theta).mean() > 0.9
     assert "left out" in result.fits["note"].item()
+    return covered(result, theta).mean()
 
 
 def test_a_trend_that_a_named_method_leaves_out_is_a_misfit():

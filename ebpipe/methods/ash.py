@@ -139,8 +139,8 @@ class Unimodal(Form):
             require_reach(reach, sample.unmoved, sample.units)
         solution, _ = problem.solve(family)
         shape = Shape(family.prior(solution.weights), spike=self.spike)
-        if rng:  # left to itself, the null is worth no more than a tenth of the units
-            null_count = self.null_weight or float(np.clip(sample.for_draws.size / 10, 1, NULL_WEIGHT))
+        if rng:  # left to itself, the null is worth no more than a fiftieth of the units
+            null_count = self.null_weight or float(np.clip(sample.for_draws.size / 50, 0.5, NULL_WEIGHT))
             drawn = problem.posterior(family, null_count, rng)
             shape = replace(
                 problem.with_estimated_mode(drawn) if self.spike is None else drawn, prior=shape.prior

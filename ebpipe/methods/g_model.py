@@ -145,7 +145,7 @@ class Spline(Form):
 
     def fit(self, sample: Sample, rng: np.random.Generator | None) -> Fit:
         grid, basis, layout = self.grid, self.basis, None
-        rows = sample.bins.members if sample.place else sample.shortened
+        rows = sample.bins.members if sample.place else sample.plain.shortened
         data, units = rows.unmoved, rows.units
         if grid is None or isinstance(grid, int):
             require(grid is None or 10 <= grid <= MOST_POINTS, f"grid must be from 10 to {MOST_POINTS:,}.")
@@ -161,7 +161,7 @@ class Spline(Form):
         if not layout:
             require_reach(theta if self.atom is None else np.union1d(theta, self.atom), data, units)
         if layout and isinstance(basis, str) and basis == "spline":
-            supported = min(np.log(sample.size), len(np.unique(data.raw)) / 3, len(theta) - 3)
+            supported = min(np.log(rows.size), len(np.unique(data.raw)) / 3, len(theta) - 3)
             functions = layout.spline(self.degree or int(np.clip(supported, 5, 10)))
         else:
             functions = _functions(theta, basis, self.degree or 5)

@@ -18,7 +18,7 @@ from ebpipe.core.likelihoods.normal import Measured, Normal
 from ebpipe.core.mixture import Blend
 from ebpipe.core.truncated import TruncatedTs
 
-NODES = 12
+NODES = ((6, 12), (1.5, 24), (0, 40))  # from each df up, as heavy tails span a wide range of λ
 DEPTHS = (16.0, 7.0)  # the nodes span the log λ whose density is within these of its peak, below and above
 
 
@@ -76,7 +76,9 @@ class StudentT(Measured):
         below, above = (2 * depth / self.df[:, None] for depth in DEPTHS)
         low = -np.sqrt(2 * below) - below * np.sqrt(below / (below + 4))
         high = np.log1p(np.sqrt(2 * above) + 2 * above / 3)
-        log_precision = low + (high - low) * np.linspace(0, 1, NODES)
+        log_precision = low + (high - low) * np.linspace(
+            0, 1, next(n for least, n in NODES if self.df.min() >= least)
+        )
         log_weights = special.log_softmax(
             self.df[:, None] / 2 * (log_precision - np.expm1(log_precision)), axis=1
         )

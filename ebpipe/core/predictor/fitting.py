@@ -120,6 +120,12 @@ class State(NamedTuple):
         apart = terms.location.matrix - location.anchors.repeat(sizes, axis=1)
         return np.einsum("ij,ij->j", location.covariance @ apart, apart) + location.variances.repeat(sizes)
 
+    def with_like_scales(self) -> "State":
+        """Segments' scales, drawn in by a factor of up to e."""
+        location, scale, odds = self.estimates
+        drawn_in = scale._replace(effects=scale.effects - np.clip(scale.effects, -1, 1))
+        return self._replace(estimates=(location, drawn_in, odds))
+
     def centred(self, shape: Mixture, spike: float | None) -> tuple["State", Mixture]:
         """With the intercepts moved into the shape and the pivot."""
         shift, log_stretch, odds = (estimate.coefficients[0] for estimate in self.estimates)

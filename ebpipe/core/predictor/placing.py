@@ -22,7 +22,8 @@ from ebpipe.core.priors.form import Form
 
 LEAKS = (0.1, 0.2)  # over this range of `Likelihood.leak`, trust in a trend falls from 1 to 0
 MOST_CELLS = 10_000_000  # segments × coefficients
-FREE_FITS, FREE_ROUNDS = 2, 3  # a table of over 10 × LONG rows gets one of the first, and one round less
+SPARSE = 0.2  # with such a spike, the conjugate shape takes more nulls in a segment for smaller effects
+FREE_FITS, FREE_ROUNDS = 5, 3  # at most; a table of over 10 × LONG rows gets one fit, and one round less
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,13 @@ def fit_predictor(form: Form, sample: Sample, bounds: Array, trend: Trend | None
     state = State.start(terms, Move(data.link, bell.level.item(), keeps_strength=form.is_conjugate))
     state, shape = refine(sample, terms, shape, state).centred(shape, spike)
     is_long = len(sample) > 10 * LONG
-    for _ in range(0 if form.is_conjugate else FREE_FITS - is_long):
+    for turn in range(0 if form.is_conjugate else 1 if is_long else FREE_FITS):
         from ebpipe.core.priors.free import Kernels  # here, as a conjugate fit compiles nothing
 
         rows = _at_places(sample, terms, state, shape).for_draws
         shape = Kernels.lattice(rows).best(rows)
+        if not turn and spike is not None and shape.mass_at(spike) > SPARSE:
+            state = state.with_like_scales()
         state, shape = refine(sample, terms, shape, state, FREE_ROUNDS - is_long).centred(shape, spike)
         if state.rounds < FREE_ROUNDS:
             break

@@ -125,7 +125,7 @@ class Problem:
         return _refine(self.profile, tried, [self.profile(mode) for mode in tried], 1e-5)
 
     def posterior(self, fitted: ScaleMixture, null_count: float, rng: np.random.Generator) -> Shape:
-        """Under Dirichlet(null_count, 2 / K, ..., 2 / K), on every scale that the data leave open."""
+        """Under a Dirichlet prior with `null_count` on the spike and 2 on the slabs, on every scale that the data leave open."""
         sample = self.sample.for_draws
         estimate, se = sample.bins.members.unmoved.linked()
         units, square = sample.bins.members.units, (estimate - fitted.mode) ** 2
@@ -138,7 +138,9 @@ class Problem:
             family = replace(family, scales=family.scales[np.abs(family.scales) <= top * np.sqrt(2.01)])
         is_null = family.scales == 0
         atoms = 1 if self.has_one_slab else atoms_for(sample.size)
-        prior = Hyperprior(~is_null / (~is_null).sum(), TOTAL, atoms, null_count * is_null)
+        # Even in the log of a scale above the errors, and in the scale itself below them, as the data tell them apart.
+        base = np.abs(family.scales) / np.hypot(family.scales, typical)
+        prior = Hyperprior(base / base.sum(), TOTAL, atoms, null_count * is_null)
         kernels = Kernels(family.components, prior, (typical / 3) ** 2)
         if isinstance(family.components, Normals):
             return kernels.shape(sample, EFFORT, rng)

@@ -11,7 +11,8 @@ from ebpipe.core.priors.conjugate.optimiser import Optimum, profile, total_varia
 from ebpipe.core.priors.conjugate.table import Table
 
 NODES = 24
-QUADRATIC_BELOW = 0.1  # with this sd of log(total variance), a quadratic serves for the log-likelihood
+# With so many rows, and this sd of log(total variance), a quadratic serves for the log-likelihood.
+LONG, QUADRATIC_BELOW = 2000, 0.1
 
 
 def integrate(table: Table, optimum: Optimum, *, penalised: bool) -> tuple[Bell, Linear, Array]:
@@ -26,7 +27,7 @@ def integrate(table: Table, optimum: Optimum, *, penalised: bool) -> tuple[Bell,
     slope = totals.gradient[0, -1] * scale
     information = totals.sensitivity_squared[0] / 2 if best == 0 else totals.information[0, -1, -1]
     sd = 1 / np.sqrt(max(information * scale**2, 0.1))
-    quadratic = sd < QUADRATIC_BELOW and 1 / sd**2 > 10 * table.width
+    quadratic = len(table) > LONG and sd < QUADRATIC_BELOW and 1 / sd**2 > 10 * table.width
 
     low = max(best + scale * np.expm1(-6 * sd), 0)
     high = best + scale * np.expm1(min(6 * sd + 6 * table.width * sd**2, 12))
