@@ -147,7 +147,8 @@ class Predictor:
     def place(self, design: Array, effects: Effects, *, plugin: bool) -> Place:
         """The plug-in prior is at the estimates. The other allows for their errors, to first order."""
         shift = (self.plugin if plugin else self.location.coefficients) @ design + effects.location.mean
-        log_stretch, variance = self.scale.coefficients @ design + effects.scale.mean, 0.0
+        log_stretch = self.scale.coefficients @ design + effects.scale.mean
+        variance: Array | float = 0.0
         if not plugin:
             variance = _variance(self.location, effects.location, design)
             log_stretch = log_stretch + _variance(self.scale, effects.scale, design) / 2

@@ -55,7 +55,7 @@ def left_out(
     v' = 1 / (1/v - h) and m' = m - v' g. This is exact for normal data.
     """
     link, variance = place.move.link, place.variance
-    theta = link.inverse(np.clip(place.move.level(link.of(shape.mean)), -700, 700) if link.low == 0 else 0.0)
+    theta = link.inverse(place.move.level(link.of(shape.mean)))
     matters = variance > SLIGHT_LEVERAGE * data.noise(theta)
     if not matters.any():
         return place

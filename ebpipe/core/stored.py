@@ -92,7 +92,9 @@ def _restored_mixture(stored: Mapping[str, Any]) -> Mixture:
 
 
 def _restored_predictor(stored: Mapping[str, Any]) -> Predictor:
-    fields = dict(stored) | {name: np.array(stored[name], float) for name in ("centre", "plugin")}
+    fields: dict[str, Any] = dict(stored) | {
+        name: np.array(stored[name], float) for name in ("centre", "plugin")
+    }
     for name in ("location", "scale"):
         fields[name] = Linear(**{part: np.array(values, float) for part, values in stored[name].items()})
     if trend := stored["trend"]:

@@ -91,7 +91,7 @@ def hierarchical(
         columns["row_status"] = np.where(unexposed, "no estimate: no exposure, and the prior has no sd", "ok")
     return Fit(
         parameters={name: Parameter(*posterior.mean_and_sd(v)) for name, v in values.items()},
-        model=Model(Shape(prior, prior, Draws(prior.components, prior.weights[:, 0]))),
+        model=Model(Shape(prior, prior, Draws(prior.components, prior.weights[:, 0]), reaches_bounds=True)),
         columns=columns,
         curves={"summary": _summary(drawn), "draws": drawn, "hyper_posterior": _surface(posterior, drawn)},
         log_likelihood=posterior.log_evidence,

@@ -42,6 +42,7 @@ def draw_weights(
     likeness = np.round(profiles @ profiles.T, 9) + np.eye(len(table))
     neighbours = np.argsort(-likeness, axis=1, kind="stable")
     ranks = np.argsort(neighbours, axis=1)
+    rescuers, expected = (base[:, None] * table).argmax(axis=0), base @ table
     fixed = np.flatnonzero(counts)
     shapes = np.append(counts[fixed], np.full(prior.atoms, prior.total / prior.atoms))
     each = max(draws // CHAINS, 1)
@@ -51,7 +52,9 @@ def draw_weights(
     moves = int(np.clip(effort / (len(units) + CALL_COST) / CHAINS / each, 1, ample))
 
     def chain(stream: np.random.Generator) -> Array:
-        return _chain(table, units, base, neighbours, ranks, fixed, shapes, each, moves, stream)
+        return _chain(
+            table, units, base, rescuers, expected, neighbours, ranks, fixed, shapes, each, moves, stream
+        )
 
     with ThreadPoolExecutor(thread_count()) as pool:
         return np.vstack(list(pool.map(chain, rng.spawn(CHAINS))))[:, np.argsort(order)]
@@ -62,6 +65,8 @@ def _chain(
     table: Array,
     units: Array,
     base: Array,
+    rescuers: Array,
+    expected: Array,
     neighbours: Array,
     ranks: Array,
     fixed: Array,
@@ -80,6 +85,8 @@ def _chain(
     found, warm_up = np.zeros((draws, size)), draws // 3 + 1
     for turn in range(-warm_up, draws):
         heat = min(20 / n, 1.0) ** max(-turn / warm_up * 1.5 - 0.5, 0.0)
+        if turn <= 0 and heat == 1:
+            _rescue(table, rescuers, expected, labels, masses, n_fixed, n)
         masses *= rng.standard_gamma(shapes.sum()) / masses.sum()  # the data say nothing of the sum
         density[:] = 0
         for j in range(n_atoms):
@@ -134,6 +141,23 @@ def _chain(
             for j in range(n_atoms):
                 found[turn, labels[j]] += masses[j] / masses.sum()
     return found
+
+
+@compiled
+def _rescue(
+    table: Array, rescuers: Array, expected: Array, labels: Array, masses: Array, n_fixed: int, n: float
+) -> None:
+    """Give the lightest atom to any bin that the base measure explains far better than the state does.
+
+    A far outlier needs a component so rare that the warm-up would not come upon it by chance.
+    """
+    for i in range(len(rescuers)):
+        density, total, lightest = 0.0, 0.0, n_fixed
+        for j in range(len(labels)):
+            density, total = density + masses[j] * table[labels[j], i], total + masses[j]
+            lightest = j if j > n_fixed and masses[j] < masses[lightest] else lightest
+        if 100 * n * density < total * expected[i] and len(labels) > n_fixed + 1:
+            labels[lightest], masses[lightest] = rescuers[i], total / n
 
 
 @compiled

@@ -142,7 +142,7 @@ def _extent(data: Likelihood, centre: float) -> tuple[Array, Array, Array]:
                 [len(plane.T)] * 2,
             ]
         )
-    low, high, total, count = np.moveaxis(found, 1, 0)
+    low, high, total, count = np.moveaxis(np.array(found), 1, 0)
     return low.min(axis=0), high.max(axis=0), total.sum(axis=0) / np.maximum(count.sum(axis=0), 1)
 
 

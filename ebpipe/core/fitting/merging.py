@@ -24,7 +24,7 @@ def merge_order(weight: Array, level: Array, variance: Array) -> Array:
             costs[a, b] = costs[b, a] = _cost(weight, level, variance, a, b)
     partner = np.array([costs[a].argmin() for a in range(size)])
     for left in range(size - 1, 0, -1):
-        a = np.array([costs[k, partner[k]] for k in range(size)]).argmin()
+        a = int(np.array([costs[k, partner[k]] for k in range(size)]).argmin())
         b = partner[a]
         level[a], variance[a] = _merged(weight, level, variance, a, b)
         weight[a], alive[b] = weight[a] + weight[b], False

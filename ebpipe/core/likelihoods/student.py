@@ -19,6 +19,7 @@ from ebpipe.core.mixture import Blend
 from ebpipe.core.truncated import TruncatedTs
 
 NODES = ((6, 12), (1.5, 24), (0, 40))  # from each df up, as heavy tails span a wide range of λ
+MOST_NODES, FAR = 64, 4.0
 DEPTHS = (16.0, 7.0)  # the nodes span the log λ whose density is within these of its peak, below and above
 
 
@@ -76,12 +77,17 @@ class StudentT(Measured):
         below, above = (2 * depth / self.df[:, None] for depth in DEPTHS)
         low = -np.sqrt(2 * below) - below * np.sqrt(below / (below + 4))
         high = np.log1p(np.sqrt(2 * above) + 2 * above / 3)
-        log_precision = low + (high - low) * np.linspace(
-            0, 1, next(n for least, n in NODES if self.df.min() >= least)
+        prior = self.conjugate(prior, Normals)
+        # An estimate far from most of the prior may owe that to a λ as small as df / z².
+        z = (self.estimate - np.median(prior.mean, axis=0)) / np.hypot(self.se, np.median(prior.sd, axis=0))
+        lowest = low - np.maximum(np.log1p(np.minimum(np.abs(z), 1e8) ** 2 / self.df) - FAR, 0)[:, None]
+        size = next(n for least, n in NODES if self.df.min() >= least) * np.max(
+            (high - lowest) / (high - low)
         )
+        log_precision = lowest + (high - lowest) * np.linspace(0, 1, min(int(size), MOST_NODES))
         log_weights = special.log_softmax(
             self.df[:, None] / 2 * (log_precision - np.expm1(log_precision)), axis=1
         )
         data = Normal(self.estimate[:, None], self.se[:, None] * np.exp(-log_precision / 2))
-        each = self.conjugate(prior, Normals).map(lambda field: field[..., None])
+        each = prior.map(lambda field: field[..., None])
         return log_weights + data.log_evidence(each), data, each

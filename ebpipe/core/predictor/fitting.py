@@ -23,13 +23,14 @@ from ebpipe.core.predictor.trend import Trend
 
 SLOPE_STEP, CURVATURE_STEP = 1e-4, 0.03
 LARGEST_LOG_SD = 1.5  # of the segments' log scales and log odds
-MOST_ROUNDS = 15
+MOST_ROUNDS = 30
 SETTLED = 0.2  # a change in posterior sds, as a root mean square
 STRATA, STRATUM_UNITS = 6, 300
 CURVATURE_ROWS = 10_000
 
 # For the shift, the log stretch or the spike's log odds: a natural length, the information that a conjugate shape
 # would give each row, and the scale of the hyperpriors.
+DIRECTIONS = ("shift", "log_stretch", "spike_odds")
 Direction = tuple[Array | float, Array, float]
 
 
@@ -184,6 +185,11 @@ def refine(sample: Sample, terms: Terms, shape: Mixture, state: State, rounds: i
             (1.0, 2 * credibility**2, 1.0),
         ]
         directions += [(1.0, credibility / 4, 1.0)] * has_odds
+        # A mixture's log-likelihood has ripples, so its quadratic is trusted only for part of a row's own sd.
+        stride = min(link.stride / 2, np.inf if shape.size == 1 else unit / 2)
+        pace = min(
+            1, (4 if shape.size == 1 else 1) / (turn + 1)
+        )  # shorter steps settle what swings to and fro
         estimates, change = list(state.estimates), 0.0
         found_scores = _scores(placed, shape, directions, credibility, some)
         for k, ((_, working, scale), (score, weight)) in enumerate(
@@ -198,9 +204,7 @@ def refine(sample: Sample, terms: Terms, shape: Mixture, state: State, rounds: i
                 pull = (1 - 2 * sd**2 / (1 + sd**2) * data.is_discrete) * (shape.size == 1)
             last, layout = estimates[k], terms.layouts[k]
             found = solve(layout, units * weight, units * score, last, scale, pull)
-            estimates[k] = _stepped(
-                layout, last, found, link.stride / 2 if k == 0 else 1.0, 1 if turn < 6 else 0.5
-            )
+            estimates[k] = _stepped(layout, last, found, stride if k == 0 else 1.0, pace)
 
             change = max(change, _change(last, estimates[k], scale))
         state = State(tuple(estimates), state.move, turn + 1, change < SETTLED)
@@ -225,7 +229,7 @@ def _scores(
         places = [part.place]
         for k, (length, _, _) in enumerate(directions):
             own = length[rows] if isinstance(length, np.ndarray) else length
-            places += [part.place.nudged(*[0.0] * k, step * own) for step in steps]
+            places += [part.place.nudged(**{DIRECTIONS[k]: step * own}) for step in steps]
         logs = part.log_densities(shape, places)
         return (logs[1:] - logs[0]).reshape(len(directions), len(steps), -1)
 
@@ -244,7 +248,7 @@ def _scores(
             np.bincount(strata[some], sample.units[some] * values, count) + 1e-300
             for values in (working[some], curvature, score[some] ** 2)
         )
-        information = np.maximum(observed, np.minimum(expected, squares))
+        information = np.maximum(observed, np.clip(squares, expected / 100, expected))
         dispersion = np.maximum(squares / information, 1)
         yield score / dispersion[strata], working * (information / dispersion / expected)[strata]
 

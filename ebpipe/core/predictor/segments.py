@@ -94,7 +94,7 @@ def _parameters(
         return map_blocks(block, len(zero), shape.prior.size)
 
     values, first, second = map(
-        described, [place, place.nudged(level_sd / 100), place.nudged(0, scale_sd / 100)]
+        described, [place, place.nudged(level_sd / 100), place.nudged(0, np.minimum(scale_sd, 10) / 100)]
     )
     columns = {name: (v, 100 * np.hypot(first[name] - v, second[name] - v)) for name, v in values.items()}
     slopes = {}
@@ -109,7 +109,7 @@ def _parameters(
         level = place.move.link.of(values["prior_mean"]) + origin[1:] @ coefficients[1:]
         columns["intercept"] = level, np.sqrt(origin @ covariance @ origin + location.variance + zero)
     listed = [
-        map(Parameter, v.tolist(), np.where(se > 1e-9 * np.abs(v), se.astype(object), None).tolist())
+        map(Parameter, v.tolist(), [e or None for e in (se * (se > 1e-9 * np.abs(v))).tolist()])
         for v, se in columns.values()
     ]
     return [dict(zip(columns, row, strict=True)) | slopes for row in zip(*listed, strict=True)]

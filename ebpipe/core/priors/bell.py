@@ -32,7 +32,7 @@ class Bell:
     mass: Array
 
     @classmethod
-    def of(cls, sample: Sample, level: float | None = None) -> Self:
+    def of(cls, sample: Sample, level: float | None = None) -> "Bell":
         """By two passes, the second over the range that the first leaves open. `level` may be known."""
         rows = sample.bins.members
         data, units, link = rows.data, rows.units, rows.data.link
@@ -44,14 +44,17 @@ class Bell:
         )
         knee = 1 / np.sqrt(units @ error**-2.0)  # no narrower prior could be told from a point
 
-        def tabulate(nodes: Array, levels: Array) -> Self:
+        def tabulate(nodes: Array, levels: Array) -> "Bell":
             variance = (knee * np.sinh(nodes[:, None])) ** 2
             for _ in range(3 if level is None else 1):  # quasi-likelihood steps, exact for normal data
                 mean = link.inverse(rows.place.move.level(levels) if rows.place else levels)
                 weights = units / (variance * stretch**2 + data.noise(mean))
                 total = weights.sum(axis=1, keepdims=True)
                 if level is None:
-                    step = (weights * (data.raw - mean) / link.slope(mean)).sum(axis=1, keepdims=True) / total
+                    score = weights * (data.raw - mean) / np.maximum(link.slope(mean), 1e-150)
+                    # Half an event, as from Jeffreys' prior, keeps the level finite where there is none.
+                    half = data.is_discrete * (0.5 - link.inverse(levels) / link.high)
+                    step = (score.sum(axis=1, keepdims=True) + half) / total
                     levels = levels + np.clip(step, -link.stride / 3, link.stride / 3)
             logs = rows.log_evidence(data.kernels(levels, variance)) @ units + np.log(np.cosh(nodes))
             logs -= np.log1p(variance[:, 0] / plausible**2) + np.log(total[:, 0]) / 2

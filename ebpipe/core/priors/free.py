@@ -11,7 +11,7 @@ import numpy as np
 
 from ebpipe.core.arrays import Array, Columns, weighted_quantile
 from ebpipe.core.families import WIDEST as WIDEST_VARIANCE
-from ebpipe.core.families import Atoms, Family
+from ebpipe.core.families import Atoms, Family, Move
 from ebpipe.core.fit import Fit, Parameter
 from ebpipe.core.fitting.dirichlet import Hyperprior, draw_weights
 from ebpipe.core.fitting.evidence import Evidence
@@ -20,7 +20,7 @@ from ebpipe.core.fitting.sample import Sample
 from ebpipe.core.fitting.solver import maximise
 from ebpipe.core.likelihoods.binomial import ONE_TRIAL
 from ebpipe.core.mixture import Mixture
-from ebpipe.core.model import Draws, Model, Shape
+from ebpipe.core.model import Draws, Model, Place, Shape
 from ebpipe.core.priors.bell import MANY_UNITS, Bell
 from ebpipe.core.priors.form import Form
 
@@ -49,6 +49,7 @@ class Kernels:
     hyperprior: Hyperprior
     blur: float  # a variance on the link's scale, within which kernels are as good as alike
     is_bell: Array | bool = False
+    variance: float = 0.0  # of the bulk of the shape, on the link's scale
 
     @classmethod
     def lattice(cls, sample: Sample) -> Self:
@@ -78,7 +79,13 @@ class Kernels:
         is_bell = np.isin(np.arange(len(base)) - len(points), np.arange(len(bell.mass)))
         hyperprior = Hyperprior(base, TOTAL, atoms_for(sample.size), counts)
         blur = min(noise / 9, bell.mass @ bell.variance / 25)
-        return cls(data.kernels(levels[:, None], variances[:, None]), hyperprior, blur, is_bell)
+        return cls(
+            data.kernels(levels[:, None], variances[:, None]),
+            hyperprior,
+            blur,
+            is_bell,
+            min(float(bell.mass @ bell.variance), spread**2),
+        )
 
     def draw(self, log_evidence: Array, sample: Sample, effort: Effort, rng: np.random.Generator) -> Draws:
         shares = draw_weights(log_evidence, sample.bins.totals, self.hyperprior, *effort, rng)
@@ -106,7 +113,9 @@ class Kernels:
         evidence = Evidence.of_table(sample.bins.log_evidence(self.components), sample.bins.totals)
         weights = maximise(evidence, counts, aim=1e-6).weights
         draws = Draws(self.components.select(weights > 0), np.ones(1), weights[None, weights > 0])
-        return _merged(draws, sample, self.blur, [WORKING_GROUPS])[0].averaged()
+        best = _merged(draws, sample, self.blur, [WORKING_GROUPS])[0].averaged()
+        # As in a kernel density estimate, detail finer than sd / units^⅕ is chance, and would mislead a search.
+        return Place(Move(sample.data.link), self.variance * sample.size**-0.4 / 4).of(best, sample.spike)
 
     def on_grid(self, points: Array, sample: Sample, rng: np.random.Generator) -> Draws:
         """The posterior where θ can be nowhere else: each point takes each kernel's mass around it."""
@@ -193,7 +202,7 @@ def _lattices(position: Array, error: Array, units: Array, is_far: Array, limit:
         # A narrow kernel far out is for a crowd: on one row it would only hand back the row's own noise.
         crowds *= (crowds > 2) | (np.abs(cells) <= 4) | (octave == octaves[-1])
         cut = np.sort(crowds)[-MOST_NEAR_ROWS - 1] if len(crowds) > MOST_NEAR_ROWS else 0
-        filled = np.arange(-int(REACH / width), int(REACH / width) + 1) if octave >= FINEST else []
+        filled = np.arange(-int(REACH / width), int(REACH / width) + 1) if octave >= FINEST else np.zeros(0)
         centre = width * np.union1d(filled, cells[crowds > cut * (1 + 1e-9)])
         scale = max(width, 1)
         rarity = 2.0 ** -max(FINEST - octave, octave - WIDEST, 0)
