@@ -35,7 +35,7 @@ FEWEST_UNITS, SEGMENT_UNITS, MOST_SEGMENTS, SAMPLED_SEGMENTS = 10, 100, 10, 400
 def diagnose(
     spec: Spec, observations: Observations, fits: Sequence[Fit], later: dict[str, Any] | None
 ) -> pl.DataFrame:
-    """The whole table's tests, then those of its largest segments. `later` is the method's row of a backtest."""
+    """The whole table's tests, then those of its largest segments. `later` is a backtest's row."""
     whole = POOLED if "by" in spec.roles else observations.labels[0]
     rows = _residual_tests(spec, observations, fits, whole) if spec.method.learns_prior else []
     if later and later["coverage"] is not None:
@@ -44,9 +44,9 @@ def diagnose(
         chance = float(special.betainc(max(missed * n, 1e-9), n - missed * n + 1, allowed))
         passed = chance > ALARM or missed < SHORTFALL * allowed
         advice = (
-            f"Intervals that should hold {spec.settings.level:.0%} of the later period hold {later['coverage']:.0%}. "
-            "Units change between periods, or vary more than the likelihood allows: for amounts, or counts that "
-            "come in clusters, give estimate and se."
+            f"Intervals that should hold {spec.settings.level:.0%} of the later period hold "
+            f"{later['coverage']:.0%}. Units change between periods, or vary more than the likelihood "
+            "allows: for amounts, or counts that come in clusters, give estimate and se."
         )
         rows.append((whole, "later coverage", later["coverage"], chance, passed, None if passed else advice))
     return pl.DataFrame(rows, SCHEMA, orient="row")
@@ -115,8 +115,9 @@ def _advice(spec: Spec, test: str, shape: Shape, is_centred: bool) -> str:
         return f"Precise units differ from imprecise ones. {other}{'set' if other else 'Set'} trend = true."
     if test == "trend":
         return (
-            "Precise units differ from imprecise ones in a way that the fit does not follow. If se was computed from "
-            "counts, fit the counts; otherwise add the covariates or the `by` that tell the units apart."
+            "Precise units differ from imprecise ones in a way that the fit does not follow. If se was "
+            "computed from counts, fit the counts; otherwise add the covariates or the `by` that tell the "
+            "units apart."
         )
     if is_centred:
         return (

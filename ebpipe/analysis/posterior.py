@@ -96,7 +96,8 @@ def _reconcile(columns: Columns, spike: float, threshold: float | None) -> None:
 def _hold(columns: Columns, data: Likelihood | None) -> None:
     """Stretch each interval to hold the mean and, for a row at a bound of θ, a bound that it all but reaches.
 
-    Equal tails would cut off 0 after a count of 0, where the density is highest (Brown, Cai and DasGupta 2001).
+    Equal tails would cut off 0 after a count of 0, where the density is highest (Brown, Cai and
+    DasGupta 2001).
     """
     lower, upper = (
         f(columns[name], columns["post_mean"], out=columns[name])

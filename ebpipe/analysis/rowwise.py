@@ -28,7 +28,7 @@ def directly(function: RowFunction, batch: Batch, width: int) -> Columns:
 def quickly(function: RowFunction, batch: Batch, width: int, *, exact: bool) -> Columns:
     """By interpolation, where rows are many and differ only in their position and precision.
 
-    `exact` holds the error to 1e-8 of a column's scale, and otherwise it is within 1e-3 of the row's sd.
+    `exact` holds the error to 1e-8 of a column's scale, and otherwise it is about 2e-3 of the row's sd.
     """
     data = batch.data
     if len(data) < LONG or width == 1 or batch.covariates or batch.segment is not None or not data.has_chart:

@@ -29,7 +29,7 @@ def respellings(name: str, labels: pl.Series, known: Sequence[str] = ()) -> dict
     """
     stored = pl.Series("label", known, pl.String)
     every = pl.concat([stored, labels.rename("label")]).unique(maintain_order=True).drop_nulls()
-    # Full-width letters and ligatures are ways of typing. Other compatibility forms, such as x², mean something.
+    # Full-width letters and ligatures are ways of typing. Other forms, such as x², mean something.
     is_typography = every.str.contains(r"[\uff00-\uffef\ufb00-\ufb06]")
     tidy = every.str.normalize("NFKC").zip_with(is_typography, every.str.normalize("NFC"))
     tidy = tidy.str.replace_all(r"[\u200b\ufeff]", "").str.replace_all(r"\s+", " ")

@@ -1,4 +1,4 @@
-"""Fit the model: any shape, to any likelihood, under any predictor. The shape is fitted to rows at their places."""
+"""Fit the model: any shape, to any likelihood, under any predictor."""
 
 from collections.abc import Mapping
 from dataclasses import replace

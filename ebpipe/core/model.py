@@ -65,7 +65,8 @@ class Linear(NamedTuple):
 class Effect(NamedTuple):
     """A segment's part of a `Linear`; or, with a last axis, that of each row's segment.
 
-    A row's value has mean coefficients · x + mean, and variance (x - anchor)' covariance (x - anchor) + variance.
+    A row's value has mean coefficients · x + mean, and variance
+    (x - anchor)' covariance (x - anchor) + variance.
     """
 
     mean: Array | float = 0.0

@@ -8,7 +8,7 @@ from ebpipe.core.mixture import Mixture, log_marginal
 
 
 def replicates(belief: Mixture, data: Likelihood, draws: int, rng: np.random.Generator) -> Likelihood:
-    """Observations like these, as (draws, rows). Each component is taken as the conjugate one of its moments."""
+    """Observations like these, as (draws, rows). A component stands for the conjugate one of its moments."""
     weights, mean, variance, _ = np.broadcast_arrays(belief.weights, *belief.components.moments(), data.raw)
     row, chosen = np.arange(len(data)), np.zeros((draws, len(data)), int)
     if belief.size > 1:  # row i's cumulative weights run from i to i + 1, so one search serves them all

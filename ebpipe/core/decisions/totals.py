@@ -69,4 +69,4 @@ def shared_variance(batch: Batch, rows: Array, units: Array) -> float:
                 total @ linear.covariance @ total - (linear.covariance @ terms * terms).sum(axis=0) @ pairs
             )
             variance += float(np.mean(effect.variance)) * ((rate @ pairs) ** 2 - rate**2 @ pairs)
-    return variance
+    return float(variance)

@@ -45,7 +45,7 @@ def outline(data: Likelihood, units: Array, most: int) -> tuple[Likelihood, Arra
 def bin_key(
     position: Array, se: Array, kinds: Array | int, width: float, per_octave: float
 ) -> tuple[Array, Array]:
-    """An integer that sorts rows by kind and the level of their error, then by position; and that position."""
+    """An integer that sorts rows by kind, level of error and position; and that position."""
     least = se.min()
     level = ((np.log2(se) - np.log2(least)) * per_octave + 0.5).astype(np.int64)
     widths = width * np.exp2(np.log2(least) + np.arange(level.max() + 1) / per_octave)

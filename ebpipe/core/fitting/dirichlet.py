@@ -1,6 +1,6 @@
 """The posterior of mixture weights under a Dirichlet prior, by Metropolis-Hastings.
 
-The prior: each of J atoms picks a component from `base`, and has a mass g ~ Gamma(total / J); a component with
+Each of J atoms picks a component from `base`, and has a mass g ~ Gamma(total / J); a component with
 a count of its own has g ~ Gamma(count) too. The weights are the masses over their sum. As J grows this is
 Dirichlet(total × base + counts) (Ishwaran and Zarepour 2002). Units are summed out, not allocated, so a move
 costs one pass over the bins however many units they hold.

@@ -1,8 +1,8 @@
 """A costly function of a row, worked out at a few thousand points and interpolated for millions.
 
-Without covariates or segments, all that a row's results depend on is its position and its precision. That plane
-is cut into squares, and each is quartered until a Chebyshev series fits it. Rows in a square that holds too few
-to repay that, or that never fits, are worked out directly.
+Without covariates or segments, all that a row's results depend on is its position and its precision. That
+plane is cut into squares, and each is quartered until a Chebyshev series fits it. Rows in a square that holds
+too few to repay that, or that never fits, are worked out directly.
 """
 
 from collections.abc import Callable
@@ -49,7 +49,7 @@ class Interpolant:
         accuracy: Accuracy,
         width: int,
     ) -> Self:
-        """`scale` takes values as (columns, squares, nodes), and gives what an error in each is relative to."""
+        """`scale` takes values as (columns, squares, nodes), and gives each error's yardstick."""
         side = 2 ** (LEVELS - 1)
         low, high, middle = _extent(data, centre)
         corner = np.floor(np.maximum(low, middle - MOST_SQUARES / 2))

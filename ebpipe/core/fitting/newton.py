@@ -27,8 +27,8 @@ def ascend(
 ) -> tuple[P, bool]:
     """The maximum, and whether it was reached. A step that does not gain is cut to a third.
 
-    The search ends with a step whose slope is within `tolerance`. The objective can no longer judge so short a
-    step, and it doubles the correct digits.
+    The search ends with a step whose slope is within `tolerance`. The objective can no longer judge so short
+    a step, and it doubles the correct digits.
 
     >>> def local(x):
     ...     return Local(np.log(x) - x, x - x * x, (1 - x) ** 2)

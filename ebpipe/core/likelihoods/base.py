@@ -135,7 +135,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def chart(self, centre: float) -> tuple[Array, Array]:
-        """Each row's position, in about standard errors, and its log precision. Results are smooth in these."""
+        """Each row's position, in about standard errors, and log precision: results are smooth in these."""
 
     @abstractmethod
     def charted(self, position: Array, log_precision: Array, centre: float) -> Self:

@@ -11,8 +11,8 @@ ROUNDING_SHOWS = 0.5  # the mean of cos(2π count) at which implied counts are p
 def leak_of(estimate: Array, se: Array, units: Array) -> float:
     """L = (b s)² / ((b s)² + r), where log se has slope b on the estimate and residual variance r.
 
-    s is the median se. If the errors are plainly those of counts, the leak is certain, and L is 1 unless it is
-    too small to matter.
+    s is the median se. If the errors are plainly those of counts, the leak is certain, and L is 1 unless it
+    is too small to matter.
     """
     typical = np.quantile(se, 0.5, weights=units, method="inverted_cdf")
     usual = (se < 100 * typical) & (se > typical / 100)  # a placeholder says nothing of the rest

@@ -3,8 +3,8 @@
     value = fixed terms + line + curve + the segment's effect
 
 The line, the curve and the effects are normal. Each has an sd that is 0 with probability ½ and otherwise
-half-Cauchy, so each is shrunk by its own evidence. One segment in a hundred is an outlier, whose effect may be
-of any size (Box and Tiao 1968): it neither drags the others nor is dragged.
+half-Cauchy, so each is shrunk by its own evidence. One segment in a hundred is an outlier, whose effect may
+be of any size (Box and Tiao 1968): it neither drags the others nor is dragged.
 """
 
 from dataclasses import dataclass

@@ -28,8 +28,8 @@ SETTLED = 0.2  # a change in posterior sds, as a root mean square
 STRATA, STRATUM_UNITS = 6, 300
 CURVATURE_ROWS = 10_000
 
-# For the shift, the log stretch or the spike's log odds: a natural length, the information that a conjugate shape
-# would give each row, and the scale of the hyperpriors.
+# For the shift, the log stretch or the spike's log odds: a natural length, the information that a conjugate
+# shape would give each row, and the scale of the hyperpriors.
 DIRECTIONS = ("shift", "log_stretch", "spike_odds")
 Direction = tuple[Array | float, Array, float]
 

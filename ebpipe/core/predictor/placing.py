@@ -37,7 +37,7 @@ class Placed:
 
 
 def place_rows(form: Form, sample: Sample, bounds: Array, *, trend: bool) -> tuple[Placed | None, str | None]:
-    """The predictor, if there is one that the shape does not fit by itself; and what there is to say of it."""
+    """The predictor, if there is one that the shape does not fit by itself; and its notes."""
     has_segments, has_terms = len(bounds) > 2, bool(sample.design and len(sample.design.terms))
     is_needed = has_segments or (has_terms and not form.is_conjugate)
     if not (is_needed or trend):

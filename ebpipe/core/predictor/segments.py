@@ -75,7 +75,7 @@ def _with_own_shapes(sample: Sample, bounds: Array) -> list[int]:
 def _parameters(
     form: Form, shape: Shape, predictor: Predictor, effects: list[Effects], state: State
 ) -> list[dict[str, Parameter]]:
-    """Those of the shape at each segment's place, with standard errors by the delta method; and the slopes."""
+    """Those of the shape at each segment's place, with delta-method standard errors; and the slopes."""
     location, scale, spike = stacked([Model(shape, predictor, each) for each in effects]).effects
     zero = np.zeros(len(effects))
     place = Place(predictor.move(location.mean + zero, np.exp(scale.mean + zero)), 0.0, spike.mean)

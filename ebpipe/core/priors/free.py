@@ -57,7 +57,7 @@ class Kernels:
         data, link = rows.data, rows.data.link
         position, error = rows.unmoved.linked()
         centre, spread, noise = _extent(position, error, rows.units, bell, is_discrete=data.is_discrete)
-        # A row is far if the lattices' edge explains it badly. A count of 0 may be anywhere below its position.
+        # A row is far if the lattices' edge explains it badly. A count of 0 may be anywhere below it.
         edge = link.inverse(np.clip(position, centre - REACH * spread, centre + REACH * spread))
         own = rows.unmoved
         is_far = (np.abs(position - centre) > REACH * spread) & (
@@ -105,7 +105,7 @@ class Kernels:
         )
 
     def best(self, sample: Sample) -> Mixture:
-        """A quick, smooth fit of a few kernels: the most likely weights, with √units pseudo-counts on the bell.
+        """A quick, smooth fit of a few kernels: the likeliest weights, with √units pseudo-counts on the bell.
 
         Sampling error is of that order, so the bell is kept wherever the data do not plainly depart from it.
         """
@@ -114,7 +114,7 @@ class Kernels:
         weights = maximise(evidence, counts, aim=1e-6).weights
         draws = Draws(self.components.select(weights > 0), np.ones(1), weights[None, weights > 0])
         best = _merged(draws, sample, self.blur, [WORKING_GROUPS])[0].averaged()
-        # As in a kernel density estimate, detail finer than sd / units^⅕ is chance, and would mislead a search.
+        # As in a kernel density estimate, detail finer than sd / units^⅕ is chance, and would mislead.
         return Place(Move(sample.data.link), self.variance * sample.size**-0.4 / 4).of(best, sample.spike)
 
     def on_grid(self, points: Array, sample: Sample, rng: np.random.Generator) -> Draws:
@@ -169,7 +169,7 @@ def atoms_for(units: float) -> int:
 def _extent(
     position: Array, error: Array, units: Array, bell: Bell, *, is_discrete: bool
 ) -> tuple[float, ...]:
-    """The data's centre, their spread and a typical noise. A few far rows can sway the bell, but not these."""
+    """The data's centre, their spread and a typical noise. Far rows sway the bell, but not these."""
     level, variance = bell.mass @ bell.level, bell.mass @ bell.variance
     weights = units / (variance + error**2)
     median = weighted_quantile(position, weights, 0.5)

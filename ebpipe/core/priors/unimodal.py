@@ -125,11 +125,11 @@ class Problem:
         return _refine(self.profile, tried, [self.profile(mode) for mode in tried], 1e-5)
 
     def posterior(self, fitted: ScaleMixture, null_count: float, rng: np.random.Generator) -> Shape:
-        """Under a Dirichlet prior with `null_count` on the spike and 2 on the slabs, on every scale that the data leave open."""
+        """Under a Dirichlet prior: `null_count` on the spike, and 2 on slabs of every plausible scale."""
         sample = self.sample.for_draws
         estimate, se = sample.bins.members.unmoved.linked()
         units, square = sample.bins.members.units, (estimate - fitted.mode) ** 2
-        # Rows that say nothing, such as placeholders, must not open up scales that no other row could rule out.
+        # Rows that say nothing, such as placeholders, must not open scales that no row could rule out.
         typical = weighted_quantile(se, units / se, 0.5)
         usual = np.average(square, weights=units / np.maximum(se / typical, 1) ** 4)
         top = 2 * np.sqrt(max(np.max(square - (PLAIN_EFFECT * se) ** 2), 3 * usual, typical**2))
@@ -138,7 +138,7 @@ class Problem:
             family = replace(family, scales=family.scales[np.abs(family.scales) <= top * np.sqrt(2.01)])
         is_null = family.scales == 0
         atoms = 1 if self.has_one_slab else atoms_for(sample.size)
-        # Even in the log of a scale above the errors, and in the scale itself below them, as the data tell them apart.
+        # Even in log scale above the errors, and in the scale itself below them, as data tell them apart.
         base = np.abs(family.scales) / np.hypot(family.scales, typical)
         prior = Hyperprior(base / base.sum(), TOTAL, atoms, null_count * is_null)
         kernels = Kernels(family.components, prior, (typical / 3) ** 2)
