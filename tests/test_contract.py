@@ -10,6 +10,7 @@ from support import assert_r_agrees
 
 import ebpipe
 from ebpipe.analysis.scoring import Scorer
+from ebpipe.analysis.fitting import pools
 from ebpipe.catalog import METHODS
 
 GIVEN_PRIORS = {
@@ -60,13 +61,19 @@ def assert_close(one, other):
 @pytest.mark.parametrize("name", METHODS)
 def test_method_has_a_function_and_a_reference(name):
     assert getattr(ebpipe, name).__doc__
-    assert (files("ebpipe") / "r_reference" / f"{name}.R").is_file()
+    reference = "shape" if name == "auto" else name  # no package has auto: R samples its model
+    assert (files("ebpipe") / "r_reference" / f"{reference}.R").is_file()
 
 
 @each_case
 def test_r_agrees_on_each_segment(method, roles):
-    checks = assert_r_agrees(fit(simulate(1200), method, roles, by="group"))
-    assert {"east", "west"} <= set(checks.filter(status="pass")["segment"])
+    result = fit(simulate(1200), method, roles, by="group")
+    checks = assert_r_agrees(result)
+    passed = checks.filter(status="pass")
+    if pools(result.spec):  # one model holds both, and R checks each one's level in it
+        assert {"segments' levels", "post_mean"} <= set(passed.filter(segment="(pooled)")["quantity"])
+    else:
+        assert {"east", "west"} <= set(passed["segment"])
 
 
 @each_case

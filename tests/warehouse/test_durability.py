@@ -20,7 +20,7 @@ from support import r_eval
 
 from ebpipe.analysis.scoring import Scorer
 from ebpipe.core.errors import InputError
-from ebpipe.validation import validate
+from ebpipe.validation import references
 from ebpipe.warehouse import schema
 from ebpipe.warehouse.database import reading
 
@@ -111,11 +111,11 @@ def test_a_failed_write(folder, monkeypatch, rows, limit):
     ("fault", "note"), [("tools::pskill(Sys.getpid(), 9)", "crashed"), ("repeat {}", "no answer")]
 )
 def test_r_crashing_or_hanging(folder, monkeypatch, tmp_path, fault, note):
-    references = shutil.copytree(validate.REFERENCES, tmp_path / "references")
-    (references / "gamma_poisson.R").write_text(f"check <- function(...) {fault}")
+    broken = shutil.copytree(references.REFERENCES, tmp_path / "references")
+    (broken / "gamma_poisson.R").write_text(f"check <- function(...) {fault}")
     folder.config.write_text(f"r_timeout = 1\n{CLAIMS}")
     with monkeypatch.context() as patch:
-        patch.setattr(validate, "REFERENCES", references)
+        patch.setattr(references, "REFERENCES", broken)
         assert folder.kinds() == ["published"]
     assert note in folder.one("select note from validations where status = 'r_failed'")
     assert size_seen(folder) == 40

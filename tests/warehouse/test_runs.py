@@ -142,7 +142,7 @@ def test_a_rejected_fit_is_kept_in_history_and_the_last_good_one_stays(folder, c
     folder.write(50)
 
     def disagree(job, result):
-        return analyse.validate(job, result).with_columns(status=pl.lit("fail"))
+        return analyse.validate(job, result).head(1).with_columns(status=pl.lit("fail"))
 
     assert folder.kinds(validate=disagree) == ["rejected"]
     assert folder.one("select count(*) from results.claims") == 40

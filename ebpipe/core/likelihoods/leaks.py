@@ -41,7 +41,7 @@ def _is_of_counts(estimate: Array, se: Array, units: Array, slope: float) -> boo
     with np.errstate(all="ignore"):
         events = (estimate / se) ** 2
         implied = [events, events * (1 - estimate)] if estimate.min() >= 0 else []  # a rate; a proportion
-        if abs(slope + 0.5) < 0.25:  # a log rate, with half an event added or not
+        if -1 < slope < -0.25:  # a log rate: -½, or steeper with few events. Half an event may be added
             implied += [se**-2, se**-2 - 0.5]
     return any(
         np.ptp(counts) < 1e12

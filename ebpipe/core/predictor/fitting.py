@@ -267,4 +267,4 @@ def _change(last: Estimate, found: Estimate, unit: float) -> float:
         np.diag(found.covariance) + (unit / 200) ** 2
     )
     effects = (found.effects - last.effects) ** 2 / (found.variances + (unit / 20) ** 2)
-    return float(np.sqrt(max(coefficients.mean(), effects.mean(), effects.max() / 100)))
+    return float(np.sqrt(max(coefficients.mean(), effects.mean(), effects.max() / 10)))

@@ -34,6 +34,8 @@ class Conjugate(Form):
             bell = Bell.of(sample.for_draws, sample.place.move.pivot)
             middle = bell.shortened(1)
             prior = Mixture(ONE, sample.data.kernels(middle.level * ONE, middle.variance * ONE))
+            if sample.data.shows_mean_alone:  # as without segments, no spread is claimed
+                prior = Mixture(ONE, Atoms(prior.mean * ONE))
             shape = bell.shape(prior, sample.size, sample.data.kernels) if rng else Shape(prior)
             status, note = _verdict(1.0, converged=True, flat=sample.data.shows_mean_alone)
             return Fit(model=Model(shape), status=status, note=note)
@@ -50,9 +52,8 @@ class Conjugate(Form):
         return _maximum(sample, adjusted=bool(rng))
 
     def describe(self, priors: Mixture) -> Columns:
-        own = {
-            name: values[0] for name, values in vars(priors.components).items() if name not in ("mean", "sd")
-        }
+        fields = {} if isinstance(priors.components, Atoms) else vars(priors.components)
+        own = {name: values[0] for name, values in fields.items() if name not in ("mean", "sd")}
         return own | super().describe(priors)
 
 
