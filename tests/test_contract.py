@@ -9,8 +9,8 @@ from polars.testing import assert_frame_equal
 from support import assert_r_agrees
 
 import ebpipe
-from ebpipe.analysis.scoring import Scorer
 from ebpipe.analysis.fitting import pools
+from ebpipe.analysis.scoring import Scorer
 from ebpipe.catalog import METHODS
 
 GIVEN_PRIORS = {

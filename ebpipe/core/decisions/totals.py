@@ -65,8 +65,8 @@ def shared_variance(batch: Batch, rows: Array, units: Array) -> float:
         for linear, effect, rate in parts:
             terms = (design - effect.anchor) * rate
             total = terms @ pairs
-            variance += (
+            variance += float(
                 total @ linear.covariance @ total - (linear.covariance @ terms * terms).sum(axis=0) @ pairs
             )
-            variance += float(np.mean(effect.variance)) * ((rate @ pairs) ** 2 - rate**2 @ pairs)
-    return float(variance)
+            variance += float(np.mean(effect.variance) * ((rate @ pairs) ** 2 - rate**2 @ pairs))
+    return variance

@@ -12,6 +12,10 @@ FAR = 2.0**30  # past this many bins from the centre they widen, so that a key f
 CELL_BITS, KINDS = 42, 128
 LEVELS_PER_OCTAVE = 4  # of the standard error
 FINER_FROM = 300_000  # units; bins half the size then save a sweep over the exact rows
+HUGE, FINEST = (
+    2_000_000,
+    12,
+)  # so many rows are first fitted in bins this much finer, which err 100 times less
 
 
 @dataclass(frozen=True)
@@ -22,15 +26,21 @@ class Binned:
     units: Array
     means: Likelihood
     totals: Array
+    fine: tuple[Likelihood, Array] | None = None  # for a huge table, the same of much finer bins
 
 
 def binned(data: Likelihood, units: Array) -> Binned:
     if not units.all():
         data, units = data.take(units > 0), units[units > 0]
-    key = _key(data, 2 if units.sum() > FINER_FROM else 1)
+    is_huge = len(units) > HUGE
+    key = _key(data, FINEST, FINEST) if is_huge else _key(data, 2 if units.sum() > FINER_FROM else 1)
     order = np.argsort(key)
     key, data, units = key[order], data.take(order), units[order]
-    return Binned(data, units, *_means(data, units, np.cumsum(np.append(0, key[1:] != key[:-1]))))
+    bins = _means(data, units, np.cumsum(np.append(0, key[1:] != key[:-1])))
+    if not is_huge:
+        return Binned(data, units, *bins)
+    is_worthwhile = len(bins[1]) < len(units) / 4
+    return Binned(data, units, *_means(*bins, numbered(_key(bins[0], 2))), bins if is_worthwhile else None)
 
 
 def outline(data: Likelihood, units: Array, most: int) -> tuple[Likelihood, Array]:
@@ -57,10 +67,10 @@ def bin_key(
     return ((level * KINDS + kinds) << CELL_BITS) + np.rint(cell).astype(np.int64), cell
 
 
-def _key(data: Likelihood, fineness: float) -> Array:
+def _key(data: Likelihood, fineness: float, finest_in_se: float = 2) -> Array:
     position, se = data.stabilised()
     is_at_bound = (data.raw == data.link.low) | (data.raw == data.link.high) if data.is_discrete else 0
-    per_octave = LEVELS_PER_OCTAVE * float(np.clip(fineness, 1, 2))
+    per_octave = LEVELS_PER_OCTAVE * float(np.clip(fineness, 1, finest_in_se))
     return bin_key(position, se, data.tail_class + 16 * is_at_bound, BIN_WIDTH / fineness, per_octave)[0]
 
 

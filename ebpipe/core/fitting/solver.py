@@ -52,7 +52,11 @@ def solve_weights(components: Family, sample: Sample, pseudo_counts: Array | Non
     if len(bins.units) < max(2 * len(bins.totals), 2000):
         return maximise(exact, pseudo_counts)
     binned = Evidence.of(components, bins.means, bins.totals)
-    return maximise(exact, pseudo_counts, maximise(binned, pseudo_counts, aim=1e-4).weights, binned)
+    start = maximise(binned, pseudo_counts, aim=1e-4).weights
+    if bins.fine:
+        fine = Evidence.of(components, *bins.fine)
+        start = maximise(fine, pseudo_counts, start, binned, enough=CERTIFIED_GAP / 10).weights
+    return maximise(exact, pseudo_counts, start, binned)
 
 
 class _Point(NamedTuple):
@@ -70,8 +74,12 @@ def maximise(
     binned: Evidence | None = None,
     *,
     aim: float = POLISHED_GAP,
+    enough: float = CERTIFIED_GAP,
 ) -> Solution:
-    """`solve_weights` on any evidence. `binned` is a cheap likeness of it, for the curvature."""
+    """`solve_weights` on any evidence. `binned` is a cheap likeness of it, for the curvature.
+
+    It stops at a gap of `aim`, or of `enough` where the evidence is too large to keep.
+    """
     counts = np.zeros(evidence.size) if pseudo_counts is None else np.asarray(pseudo_counts, dtype=float)
     total, held = evidence.total + counts.sum(), np.flatnonzero(counts)
     pseudo, held_counts = counts / total, counts[held]
@@ -100,7 +108,7 @@ def maximise(
     if start is not None and point.gap > 100:
         point = visit(0.9 * point.weights + 0.1 * evidence.cover())
     for step in range(MOST_STEPS):
-        if point.gap <= (aim if evidence.is_kept else max(aim, CERTIFIED_GAP)):
+        if point.gap <= (aim if evidence.is_kept else max(aim, enough)):
             break
         source = binned if binned and step < MOST_BINNED_STEPS else evidence
         chosen = candidates(point.weights, point.gradient)

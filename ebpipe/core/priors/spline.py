@@ -18,6 +18,7 @@ KEPT_CELLS = 2**23  # a larger likelihood matrix is not held
 FEW_UNITS, STEEP = 500, 10.0  # under this many, a second start has this range of log g
 TOLERANCE = 1e-13  # of the gain that Newton's step promises, relative to the objective
 LONG_TOLERANCE = 1e-8  # the same, before a last step on the exact rows of a long table
+NEAR = 1e-2  # a squared distance from the optimum, in standard errors, that is not worth another sweep
 TINY = 1e-300
 
 
@@ -111,9 +112,15 @@ def minimise(problem: Problem) -> tuple[Point, bool]:
         return point, converged
     from ebpipe.core.fitting.evidence import Evidence  # here, as a short table needs no compiled loop
 
-    rows = problem.sample.sorted
-    problem = replace(problem, exact=Evidence.of(Atoms(problem.grid[:, None]), rows.data, rows.units))
-    return _descend(problem, problem.at(point.alpha), LONG_TOLERANCE)
+    rows, atoms = problem.sample.sorted, Atoms(problem.grid[:, None])
+    exact = replace(problem, exact=Evidence.of(atoms, rows.data, rows.units))
+    if not rows.fine:
+        return _descend(exact, exact.at(point.alpha), LONG_TOLERANCE)
+    fine = replace(problem, exact=Evidence.of(atoms, *rows.fine))
+    point = exact.at(_descend(fine, fine.at(point.alpha), LONG_TOLERANCE)[0].alpha)
+    if point.gradient @ _inverse(point.hessian) @ point.gradient < NEAR:
+        return point, True
+    return _descend(exact, point, LONG_TOLERANCE)
 
 
 def _from_flat(problem: Problem) -> tuple[Point, bool]:
