@@ -5,6 +5,8 @@ Usage: python -m benchmarks calibration [--method M] [--units N ...] [--likeliho
 
 import argparse
 import itertools
+import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -51,7 +53,8 @@ def main(argv):
         (given.method, likelihood, name, n, max(round(TABLES.get(n, 1) * given.repeats), 1))
         for likelihood, n, name in itertools.product(given.likelihoods, given.units, given.truths)
     ]
-    with ProcessPoolExecutor() as pool:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the processes fill the cores
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         rows = list(pool.map(measure, *zip(*cases, strict=True)))
     found = pl.DataFrame(rows, ["likelihood", "truth", "units", "error", *MEASURES, "misfit"], orient="row")
     if given.each:

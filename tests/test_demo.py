@@ -97,12 +97,8 @@ def test_sales_are_within_stans_monte_carlo_error(sql):
 def test_r_agrees_with_every_study(sql):
     assert sql("select quantity from validations where status in ('fail', 'r_failed')") == []
     assert sql("select analysis from validations where status = 'not_run' and quantity = 'post_mean'") == []
-    assert (
-        sql(
-            "select analysis from history.analyses except select analysis from validations where status = 'pass'"
-        )
-        == []
-    )
+    passed = "select analysis from validations where status = 'pass'"
+    assert sql(f"select analysis from history.analyses except {passed}") == []
 
 
 def test_every_result_traces_to_its_input_and_versions(sql):
