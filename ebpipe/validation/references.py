@@ -38,11 +38,15 @@ def has_reference(name: str) -> bool:
     return (REFERENCES / f"{name}.R").is_file()
 
 
-@cache
 def most_rows(name: str) -> float:
     """As many as this reference takes in seconds."""
+    return _max_rows(_path(name))
+
+
+@cache
+def _max_rows(file: str) -> float:
     code = "max_rows <- Inf; source(file, local = TRUE, chdir = TRUE); max_rows"
-    return float(R.evaluate(code, {"file": _path(name)})[0])
+    return float(R.evaluate(code, {"file": file})[0])
 
 
 def _path(name: str) -> str:
